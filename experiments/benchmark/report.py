@@ -1,9 +1,9 @@
 """Turns measurements into rows for the result file, and those rows into tables."""
 
 import dataclasses
-import datetime
 import json
 import statistics
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -86,7 +86,7 @@ def memory_table(rows: Sequence[Row]) -> str:
 
 def write(path: Path, result: Mapping[str, Any]) -> None:
     """Writes `result` as JSON, with the date and the machine."""
-    today = datetime.datetime.now(datetime.timezone.utc).date().isoformat()
+    today = time.strftime("%Y-%m-%d", time.gmtime())
     document = {"date": today, "machine": machine.describe(), **result}
     path.write_text(json.dumps(_rounded(document), indent=2) + "\n")
 
