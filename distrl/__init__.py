@@ -1,0 +1,3 @@
+"""Distributed reinforcement learning on TensorFlow and Reverb."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,140 @@
+"""Makes absl flags and a short help page from settings dataclasses."""
+
+import dataclasses
+import difflib
+import shutil
+import signal
+import sys
+import textwrap
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
+
+from absl import flags
+
+from distrl.core import settings
+from distrl.core.errors import DistrlError, FatalError, Interrupted
+from distrl.core.settings import Setting
+from distrl.launch import process
+
+Given = dict[str, Any]  # The flags that were given, by name.
+
+ROOT_DIR = Setting("The run folder.", None, name="root_dir", kind=str)
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    name: str
+    summary: str
+    sections: dict[str, list[Setting]]  # By heading in the help.
+    action: Callable[[Given], None]
+    required: tuple[str, ...] = ()
+    operand: str | None = None  # The name of an argument that is not a flag.
+
+    def __call__(self, arguments: list[str]) -> NoReturn:
+        for number in process.STOP_SIGNALS:
+            signal.signal(number, _interrupt)
+        try:
+            if {"--help", "-h", "--helpfull", "--helpshort"} & set(arguments):
+                print(self.help())
+            else:
+                self.action(self.parse(arguments))
+        except DistrlError as error:
+            process.print_error(process.describe(error))
+            sys.exit(error.exit_code)
+        sys.exit(0)
+
+    def parse(self, arguments: list[str]) -> Given:
+        values, declared = flags.FlagValues(), {}
+        values.set_gnu_getopt()
+        for each in (each for section in self.sections.values() for each in section):
+            define = flags.DEFINE_bool if each.kind is bool else flags.DEFINE_string
+            declared[each.name] = each, define(each.name, None, each.help, flag_values=values)
+        try:
+            _, *operands = values(["distrl", *_with_flagfiles(values, arguments)])
+        except flags.UnrecognizedFlagError as error:
+            raise FatalError(self._unknown(error.flagname, declared)) from None
+        except flags.Error as error:
+            raise FatalError(f"{str(error).rstrip('.')}.") from None
+
+        given = {
+            name: _convert(each, holder.value)
+            for name, (each, holder) in declared.items()
+            if holder.present
+        }
+        if self.operand and operands:
+            given[self.operand] = operands.pop(0)
+        if operands:
+            raise FatalError(f"Unexpected argument {operands[0]!r}. Flags look like --name=value.")
+        for name in self.required:
+            if not given.get(name):
+                raise FatalError(
+                    f"{name.upper() if name == self.operand else '--' + name} is required."
+                )
+        return given
+
+    def help(self) -> str:
+        needed = [n.upper() if n == self.operand else f"--{n}=..." for n in self.required]
+        optional = ["[flags] [--flagfile=FILE]"] if self.sections else []
+        lines = [" ".join(["Usage: distrl", self.name, *needed, *optional]), "", self.summary]
+        width = max(shutil.get_terminal_size((100, 0)).columns, 80)
+        for heading, section in self.sections.items():
+            lines += ["", f"{heading}:"]
+            for each in section:
+                default = "" if each.default in (None, ()) else f"={settings.show(each.default)}"
+                flag = f"  --{each.name}{default} ".ljust(36)
+                lines += textwrap.wrap(
+                    each.help, width, initial_indent=flag, subsequent_indent=" " * 36
+                )
+        return "\n".join(lines)
+
+    def _unknown(self, name: str, known: Iterable[str]) -> str:
+        if " " in name:
+            return f"Unknown flag --{name}. In a flagfile, write --name=value."
+        close = difflib.get_close_matches(name.lower(), known, n=1)
+        hint = f"Did you mean --{close[0]}?" if close else f"See distrl {self.name} --help."
+        return f"Unknown flag --{name}. {hint}"
+
+
+def section(cls: type, *names: str) -> list[Setting]:
+    """The named settings of a dataclass, or all of them."""
+    return [each for each in settings.settings_of(cls) if each.name in names or not names]
+
+
+def _interrupt(number: int, _: object) -> None:
+    raise Interrupted(number)
+
+
+def _with_flagfiles(values: flags.FlagValues, arguments: list[str]) -> list[str]:
+    try:
+        expanded = values.read_flags_from_files(arguments, force_gnu=True)
+    except UnicodeDecodeError:
+        raise FatalError("A --flagfile is not UTF-8 text. Save it as UTF-8.") from None
+    # absl leaves a byte-order mark on the first line, and indented comments in.
+    lines = [argument.removeprefix("\ufeff") for argument in expanded]
+    pairs = zip(expanded, lines, strict=True)
+    return [line for raw, line in pairs if raw in arguments or line[:1] not in ("", "#")]
+
+
+def _convert(setting: Setting, text: str | bool) -> Any:
+    value: Any = text
+    if isinstance(text, str):
+        try:
+            if setting.optional and text.lower() in ("none", ""):
+                value = None
+            elif setting.kind is tuple:
+                value = tuple(map(_integer, text.strip("()[] ").replace(",", " ").split()))
+            elif setting.kind is not str:
+                value = _integer(text) if setting.kind is int else float(text)
+            elif setting.choices:
+                value = text.lower()
+        except ValueError:
+            pass  # The check below words the error.
+    setting.check(value)
+    return value
+
+
+def _integer(text: str) -> int:
+    """Takes 1e6 too."""
+    if "e" in text.lower() and float(text).is_integer():
+        return int(float(text))
+    return int(text)

@@ -1,0 +1,25 @@
+"""Run the learner. It hosts the replay server too, unless given the address of one."""
+
+import sys
+
+from distrl.bin import LAUNCHED_AT, sections
+from distrl.bin.flags import Command, Given, section
+from distrl.core.network_config import NetworkConfig
+from distrl.launch import runtime
+
+
+def main(given: Given) -> None:
+    arguments = (sections.network(given), given["root_dir"], sections.training(given), LAUNCHED_AT)
+    runtime.run("distrl.launch.learner", "learner", *arguments, accelerators=True)
+
+
+COMMAND = Command(
+    "learner",
+    __doc__,
+    {**sections.TRAINING, "Network": section(NetworkConfig)},
+    main,
+    ("root_dir",),
+)
+
+if __name__ == "__main__":
+    COMMAND(sys.argv[1:])

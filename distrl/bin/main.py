@@ -1,0 +1,32 @@
+"""The `distrl` command."""
+
+import difflib
+import sys
+
+import distrl
+from distrl.bin import actor, eval, evaluator, keygen, learner, replay, status, train
+from distrl.core.errors import FatalError
+from distrl.launch import process
+
+COMMANDS = {
+    module.COMMAND.name: module.COMMAND
+    for module in (train, eval, status, replay, learner, actor, evaluator, keygen)
+}
+
+
+def main() -> None:
+    name, *arguments = sys.argv[1:] or ["--help"]
+    if name in COMMANDS:
+        COMMANDS[name](arguments)
+    elif name in ("--help", "-h", "help"):
+        print("Usage: distrl COMMAND [flags]\n")
+        for command in COMMANDS.values():
+            print(f"  {command.name:10} {command.summary.partition('. ')[0].rstrip('.')}.")
+        print("\ndistrl COMMAND --help lists a command's flags.")
+    elif name == "--version":
+        print(f"distrl {distrl.__version__}")
+    else:
+        close = difflib.get_close_matches(name, COMMANDS, n=1)
+        hint = f"Did you mean {close[0]}?" if close else "See distrl --help."
+        process.print_error(process.describe(FatalError(f"Unknown command {name!r}. {hint}")))
+        sys.exit(FatalError.exit_code)

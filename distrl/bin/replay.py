@@ -1,0 +1,17 @@
+"""Run the replay server. It learns which tables to hold from the learner."""
+
+import sys
+
+from distrl.bin import sections
+from distrl.bin.flags import Command, Given
+from distrl.launch import runtime
+
+
+def main(given: Given) -> None:
+    runtime.run("distrl.launch.workers", "replay", sections.network(given), given.get("root_dir"))
+
+
+COMMAND = Command("replay", __doc__, {"Flags": [*sections.SERVING, sections.LOG_DIR]}, main)
+
+if __name__ == "__main__":
+    COMMAND(sys.argv[1:])

@@ -1,0 +1,26 @@
+"""Show a live run: its actors and their rates, its tables, and what holds it back."""
+
+import dataclasses
+import sys
+
+from distrl.bin import sections
+from distrl.bin.flags import ROOT_DIR, Command, Given
+from distrl.launch import runtime
+
+_TIMEOUT_SECS = 5.0  # A person is waiting.
+
+
+def main(given: Given) -> None:
+    network = sections.network({"connect_timeout_secs": _TIMEOUT_SECS} | given)
+    runtime.run("distrl.launch.status", "show", network, given.get("root_dir"))
+
+
+_FLAGS = [
+    dataclasses.replace(ROOT_DIR, help="The run folder, in place of the address."),
+    *sections.JOINING[:-1],
+    dataclasses.replace(sections.JOINING[-1], default=_TIMEOUT_SECS),
+]
+COMMAND = Command("status", __doc__, {"Flags": _FLAGS}, main)
+
+if __name__ == "__main__":
+    COMMAND(sys.argv[1:])

@@ -1,0 +1,22 @@
+"""Train on this machine, with every role in a process of its own. The same command resumes."""
+
+import sys
+
+from distrl.bin import LAUNCHED_AT, sections
+from distrl.bin.flags import Command, Given
+from distrl.launch import runtime
+
+
+def main(given: Given) -> None:
+    network = sections.network(given)
+    runtime.prepare()
+    local = runtime.load("distrl.launch.local")
+    local.train(given["root_dir"], sections.training(given), network, LAUNCHED_AT)
+
+
+COMMAND = Command(
+    "train", __doc__, {**sections.TRAINING, "Network": sections.SERVING}, main, ("root_dir",)
+)
+
+if __name__ == "__main__":
+    COMMAND(sys.argv[1:])

@@ -1,0 +1,1 @@
+"""The abstractions that every other layer shares."""

@@ -1,0 +1,211 @@
+"""What a run does. Saved as `config.json`, and published by the learner to the other roles."""
+
+import dataclasses
+from typing import Any
+
+from distrl.core import settings
+from distrl.core.errors import FatalError
+from distrl.core.settings import setting
+
+DEFAULT_ENV_STEPS = 1_000_000
+MAX_ACTORS = 250
+MAX_SAMPLES_PER_UPDATE = 2**28  # The epochs' permutations, 4 bytes a sample, are held at once.
+_USUAL_SHARD_SIZE = 16
+_LAYERS = {"at_least": 1, "at_most": 16_384, "fixed": True}
+_FRACTION = {"at_least": 0, "at_most": 1}
+
+
+@dataclasses.dataclass(frozen=True)
+class PPOConfig:
+    """PPO"""
+
+    actor_fc_layers: tuple[int, ...] = setting((64, 64), "Policy's hidden layers.", **_LAYERS)
+    value_fc_layers: tuple[int, ...] = setting((64, 64), "Value's hidden layers.", **_LAYERS)
+    learning_rate: float = setting(1e-3, "Adam's first rate; decays linearly to 0.", above=0)
+    minibatch_size: int | None = setting(
+        256, "Steps per train step, over all replicas; None is the whole batch.", at_least=1
+    )
+    num_epochs: int = setting(5, "Passes over each batch.", at_least=1)
+    importance_ratio_clipping: float = setting(0.2, "Clip range; 0 is off.", at_least=0)
+    discount_factor: float = setting(0.99, "Discount per step.", **_FRACTION)
+    lambda_value: float = setting(0.9, "Lambda of GAE and TD(lambda).", **_FRACTION)
+    use_gae: bool = setting(True, "Advantages by GAE, not return minus value.")
+    use_td_lambda_return: bool = setting(True, "With GAE, fit values to TD(lambda) returns.")
+    entropy_regularization: float = setting(0.0, "Weight of the entropy bonus.", at_least=0)
+    value_pred_loss_coef: float = setting(0.5, "Weight of the value loss.", at_least=0)
+    gradient_clipping: float | None = setting(0.5, "Gradient norm limit; 0 is off.", at_least=0)
+    value_clipping: float | None = setting(
+        None, "Clip range of normalized values; 0 is off.", at_least=0
+    )
+    initial_action_std: float = setting(
+        0.5, "First exploration noise, in half-widths of the action range.", above=0, fixed=True
+    )
+
+    def __post_init__(self) -> None:
+        settings.check(self)
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """Run"""
+
+    env_name: str = setting("HalfCheetah-v5", "A gymnasium id, or module:Name-v0.", fixed=True)
+    total_env_steps: int | None = setting(
+        None, f"Budget in env steps, rounded up. Unset: {DEFAULT_ENV_STEPS:,}.", at_least=1
+    )
+    num_iterations: int | None = setting(None, "Budget in iterations instead.", at_least=1)
+    seed: int = setting(1, "Seed of everything random.", at_least=0, fixed=True)
+
+    num_envs: int = setting(32, "Environments in all.", at_least=1, at_most=65_536, fixed=True)
+    envs_per_shard: int | None = setting(
+        None,
+        f"Environments that one actor steps together. Unset: up to {_USUAL_SHARD_SIZE}.",
+        at_least=1,
+        fixed=True,
+    )
+    collect_sequence_length: int = setting(
+        64, "Steps per environment per iteration.", at_least=1, fixed=True
+    )
+    num_actors: int | None = setting(
+        None,
+        "Actors that train starts (unset: by cores) or a learner expects.",
+        at_least=1,
+        at_most=MAX_ACTORS,
+    )
+    policy_lag: int = setting(
+        0, "Updates that collection may run ahead of learning.", at_least=0, at_most=16, fixed=True
+    )
+    replay_capacity: int = setting(
+        10_000, "Most sequences a table may hold.", at_least=1, at_most=2**31 - 1
+    )
+    step_timeout_secs: float = setting(60.0, "A longer environment call is a hang.", above=0)
+
+    strategy: str = setting(
+        "default", "default, mirrored or tpu.", choices=("default", "mirrored", "tpu")
+    )
+    num_replicas: int | None = setting(
+        None, "GPUs, TPU cores or logical CPUs. Unset: all there are.", at_least=1, at_most=256
+    )
+    tpu: str | None = setting(None, "local, or a TPU's name. Implies --strategy=tpu.")
+    learner_threads: int = setting(
+        1, "CPU threads per matrix product; changes rounding.", at_least=1, at_most=256
+    )
+
+    policy_save_interval: int = setting(
+        5_000, "Train steps between exports; 0 is first and last only.", at_least=0
+    )
+    eval_interval: int = setting(10_000, "Train steps between evaluations; 0 is off.", at_least=0)
+    eval_episodes: int = setting(10, "Episodes per evaluation.", at_least=1)
+    summary_interval: int = setting(
+        200, "Train steps between TensorBoard points; 0 is off.", at_least=0
+    )
+    debug_summaries: bool = setting(False, "Add histograms of the batch.")
+    summarize_grads_and_vars: bool = setting(False, "Add histograms of gradients and variables.")
+    checkpoint_interval_secs: float = setting(15.0, "Time between checkpoints.", at_least=0)
+    checkpoints_at: tuple[int, ...] = setting((), "Env steps whose checkpoints stay.", at_least=1)
+
+    ppo: PPOConfig = PPOConfig()
+
+    def __post_init__(self) -> None:
+        settings.check(self)
+        self._check_batch()
+        if self.total_env_steps and self.num_iterations:
+            raise FatalError("Give --total_env_steps or --num_iterations, not both.")
+        if self.tpu and self.strategy != "tpu":
+            raise FatalError(f"--tpu needs --strategy=tpu, not {self.strategy}.")
+        if self.strategy == "default" and (self.num_replicas or 1) > 1:
+            raise FatalError(f"--num_replicas={self.num_replicas} needs --strategy=mirrored.")
+        self.check_replicas(self.num_replicas or 1)
+
+    def _check_batch(self) -> None:
+        batch = f"the batch of {self.batch_size} steps (--num_envs x --collect_sequence_length)"
+        if self.num_envs % self.shard_size:
+            raise FatalError(
+                f"--envs_per_shard={self.shard_size} does not divide --num_envs={self.num_envs}."
+            )
+        if self.batch_size % self.minibatch_size:
+            raise FatalError(f"--minibatch_size={self.minibatch_size} does not divide {batch}.")
+        if self.batch_size * self.ppo.num_epochs > MAX_SAMPLES_PER_UPDATE:
+            raise FatalError(
+                f"--num_epochs={self.ppo.num_epochs} times {batch} is past the limit of "
+                f"{MAX_SAMPLES_PER_UPDATE} samples per iteration."
+            )
+        if self.replay_capacity < self.num_envs:
+            raise FatalError(
+                f"--replay_capacity={self.replay_capacity} is below one round, which is "
+                f"--num_envs={self.num_envs} sequences."
+            )
+
+    def check_replicas(self, num_replicas: int) -> None:
+        if self.minibatch_size % num_replicas:
+            raise FatalError(
+                f"--minibatch_size={self.minibatch_size} cannot be split evenly over "
+                f"{num_replicas} replicas (--num_replicas)."
+            )
+
+    @property
+    def shard_size(self) -> int:
+        divisors = (n for n in range(_USUAL_SHARD_SIZE, 0, -1) if self.num_envs % n == 0)
+        return self.envs_per_shard or next(divisors)
+
+    @property
+    def num_shards(self) -> int:
+        return self.num_envs // self.shard_size
+
+    @property
+    def batch_size(self) -> int:
+        """Env steps per iteration."""
+        return self.num_envs * self.collect_sequence_length
+
+    @property
+    def minibatch_size(self) -> int:
+        return self.ppo.minibatch_size or self.batch_size
+
+    @property
+    def final_iteration(self) -> int:
+        env_steps = self.total_env_steps or DEFAULT_ENV_STEPS
+        return self.num_iterations or -(-env_steps // self.batch_size)
+
+    def policy_version_for(self, round_number: int) -> int:
+        """The policy that collects a round. Version v is the policy after v iterations."""
+        return max(0, round_number - self.policy_lag)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every setting under its flag's name, with the defaults that depend on others resolved."""
+        values = settings.values_of(self) | settings.values_of(self.ppo)
+        values["envs_per_shard"] = self.shard_size
+        if not self.num_iterations:
+            values["total_env_steps"] = self.total_env_steps or DEFAULT_ENV_STEPS
+        return values
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Config":
+        """The inverse of `to_dict`, also after a trip through JSON."""
+        if unknown := values.keys() - SETTINGS.keys():
+            raise FatalError(f"Unknown settings: {', '.join(sorted(unknown))}.")
+        values = {name: tuple(v) if isinstance(v, list) else v for name, v in values.items()}
+        if values.get("tpu"):
+            values.setdefault("strategy", "tpu")
+        return cls(**settings.pick(cls, values), ppo=PPOConfig(**settings.pick(PPOConfig, values)))
+
+    def resumed_with(self, given: dict[str, Any]) -> "Config":
+        """This saved config with the settings given again, unless one of them cannot change."""
+        saved = self.to_dict()
+        for name, value in given.items():
+            if SETTINGS[name].fixed and value not in (None, saved[name]):
+                raise FatalError(
+                    f"--{name} cannot change mid-run: this run has {settings.show(saved[name])}, "
+                    f"not {settings.show(value)}. Use another --root_dir for a new run."
+                )
+        # Settings that only make sense together are replaced together.
+        replaced = set()
+        if given.keys() & {"total_env_steps", "num_iterations"}:
+            replaced |= {"total_env_steps", "num_iterations"}
+        if given.get("strategy", "tpu" if given.get("tpu") else self.strategy) != self.strategy:
+            replaced |= {"strategy", "num_replicas", "tpu"}
+        kept = {name: value for name, value in saved.items() if name not in replaced}
+        changes = {name: value for name, value in given.items() if not SETTINGS[name].fixed}
+        return self.from_dict(kept | changes)
+
+
+SETTINGS = {each.name: each for cls in (Config, PPOConfig) for each in settings.settings_of(cls)}

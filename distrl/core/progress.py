@@ -1,0 +1,44 @@
+"""All that a run has become after some iteration, which is what a checkpoint holds."""
+
+import dataclasses
+import hashlib
+
+import numpy as np
+
+from distrl.core.environment import Arrays
+from distrl.ops.moments import Moments
+
+RECENT_EPISODES = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class Progress:
+    """Never changed once made, so any thread may save it while training goes on."""
+
+    variables: Arrays  # The algorithm's: networks, optimizer, normalizers.
+    policies: dict[int, Arrays]  # By version: those that rounds still to come are collected with.
+    shards: list[Arrays]  # Each shard's state after its last trained round; empty if it has none.
+    observations: Moments
+    recent_episodes: np.ndarray  # [up to RECENT_EPISODES, 2]: return and length, oldest first.
+    platform: str  # What the run began on.
+    iteration: int = 0
+    env_steps: int = 0
+    train_steps: int = 0
+    wall_secs: float = 0.0
+    # Why the same command might give other weights. Empty if it would not.
+    unrepeatable: tuple[str, ...] = ()
+
+    def unrepeatable_because(self, reason: str) -> "Progress":
+        if reason in self.unrepeatable:
+            return self
+        return dataclasses.replace(self, unrepeatable=(*self.unrepeatable, reason))
+
+    @property
+    def policy(self) -> Arrays:
+        return self.policies[self.iteration]
+
+    @property
+    def weights_sha256(self) -> str:
+        """Of the policy's variables, normalizer included, in order of name."""
+        arrays = (self.policy[name].tobytes() for name in sorted(self.policy))
+        return hashlib.sha256(b"".join(arrays)).hexdigest()

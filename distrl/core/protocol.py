@@ -1,0 +1,184 @@
+"""What the roles say to each other, all of it through Reverb tables.
+
+A message is a JSON header and a payload of named arrays. Delivery is not guaranteed and may
+happen twice: whoever wants an answer asks again, and answers say what they answer.
+"""
+
+import dataclasses
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+
+from distrl.core.environment import Arrays
+
+VERSION = 1
+
+BULLETIN_TABLE = "bulletin"  # The learner's newest `Bulletin`, for everyone.
+REPORTS_TABLE = "reports"  # To the learner.
+MAILBOXES = tuple(f"mailbox_{number}" for number in range(256))  # From it, one per worker.
+
+
+@dataclasses.dataclass(frozen=True)
+class Bulletin:
+    """All that a worker needs to take part. A rising `beat` shows that the learner lives."""
+
+    run_id: str
+    config: dict[str, Any]
+    root_dir: str
+    spaces: str
+    tables: list[Any]  # A `ReplaySpec`.
+    incarnation: str = ""  # New each time a learner starts.
+    beat: int = 0
+    mailboxes: dict[str, str] = dataclasses.field(default_factory=dict)  # By worker id.
+    status: dict[str, Any] = dataclasses.field(default_factory=dict)  # For `distrl status`.
+    ended: bool = False
+    error: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Heartbeat:
+    """A worker's request to join, and then its sign of life."""
+
+    run_id: str
+    worker_id: str  # New each time a worker starts.
+    name: str  # Kept by a worker that `distrl train` restarts.
+    role: str
+    platform: str
+    mailbox: str | None  # The one it last read, which it would like to keep.
+    idle_secs: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Goodbye:
+    worker_id: str
+    name: str
+    error: str | None
+    fatal: bool  # The run cannot go on.
+
+
+@dataclasses.dataclass(frozen=True)
+class Mail:
+    """A message for one worker. Mailboxes are reused, so it names its reader."""
+
+    recipient: str  # The learner's incarnation and the worker's id.
+
+
+@dataclasses.dataclass(frozen=True)
+class Weights(Mail):
+    """Payload: the policy's variables."""
+
+    version: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Order(Mail):
+    """Collect one round of one shard. Payload: the shard's state, if it has one."""
+
+    shard: int
+    round: int
+    version: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Review(Mail):
+    """Export and evaluate a policy. Payload: its variables."""
+
+    iteration: int
+    env_steps: int
+    train_steps: int
+    export: bool
+    episodes: int  # 0 for no evaluation.
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    """The answer to a `Review`."""
+
+    sender: str  # The `recipient` of the review.
+    iteration: int
+    returns: list[float]
+    lengths: list[int]
+
+
+@dataclasses.dataclass(frozen=True)
+class End(Mail):
+    """The run is over. The bulletin says so too, but is read less often."""
+
+
+class AnswerKey(NamedTuple):
+    """Which order a sequence answers. It travels in every table, since they fill separately."""
+
+    sender: str  # The `recipient` of the order.
+    shard: int
+    round: int
+
+    def encode(self) -> bytes:
+        return json.dumps(self).encode()
+
+    @classmethod
+    def decode(cls, data: bytes) -> "AnswerKey":
+        return cls(*json.loads(data))
+
+
+class Outcome(NamedTuple):
+    """What a round did to a shard. It travels with the sequence."""
+
+    state: Arrays  # To go on from; empty if the environments cannot be saved.
+    episodes: np.ndarray  # [N, 3]: last step in the round, return and length of those that ended.
+    continued: bool  # False if the round began with new episodes.
+
+    def encode(self) -> bytes:
+        return pack(
+            {".episodes": self.episodes, ".continued": np.array(self.continued)} | self.state
+        )
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Outcome":
+        state = unpack(data)
+        return cls(state, state.pop(".episodes"), bool(state.pop(".continued")))
+
+
+_KINDS = {
+    kind.__name__: kind
+    for kind in (Bulletin, Heartbeat, Goodbye, Weights, Order, Review, Verdict, End)
+}
+
+
+class Foreign(NamedTuple):
+    """Stands for a message from a release of distrl that speaks differently."""
+
+    speaker: str
+    version: int
+
+    def __str__(self) -> str:
+        return (
+            f"{self.speaker} speaks protocol version {self.version}, and this process version "
+            f"{VERSION}. Install the same release of distrl on every host."
+        )
+
+
+def recipient(incarnation: str, worker_id: str) -> str:
+    return f"{incarnation}/{worker_id}"
+
+
+def encode(message: Any) -> bytes:
+    header = {"protocol": VERSION, "kind": type(message).__name__}
+    return json.dumps(header | vars(message)).encode()
+
+
+def decode(header: bytes) -> Any:
+    fields = json.loads(header)
+    if (version := fields.pop("protocol")) != VERSION:
+        return Foreign(fields.get("name", "The learner"), version)
+    return _KINDS[fields.pop("kind")](**fields)
+
+
+def pack(arrays: Arrays) -> bytes:
+    # safetensors reads raw memory, so views must be made contiguous first.
+    return safetensors.numpy.save({name: array.copy(order="C") for name, array in arrays.items()})
+
+
+def unpack(payload: bytes) -> Arrays:
+    return safetensors.numpy.load(payload)

@@ -1,0 +1,16 @@
+"""Randomness keyed by what it is for, so that no result depends on who computes it or when."""
+
+import enum
+
+import numpy as np
+
+
+class Purpose(enum.IntEnum):
+    WEIGHTS = 0
+    ROLLOUT = 1  # Keyed by shard and round.
+    SHUFFLE = 2  # Keyed by iteration.
+    EVALUATION = 3
+
+
+def generator(seed: int, purpose: Purpose, *key: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, *key)))

@@ -1,0 +1,21 @@
+"""Background threads. An exception in one ends the role: see `launch.process`."""
+
+import threading
+from collections.abc import Callable
+
+
+def start(work: Callable[[], object]) -> threading.Thread:
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    return thread
+
+
+def repeat(work: Callable[[], object], period_secs: float, until: threading.Event) -> None:
+    """Calls `work` in the background, now and after every period."""
+
+    def loop() -> None:
+        work()
+        while not until.wait(period_secs):
+            work()
+
+    start(loop)

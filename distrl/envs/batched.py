@@ -1,0 +1,94 @@
+"""Many copies of one MuJoCo task, stepped in a single call."""
+
+import abc
+from typing import Any
+
+import mujoco
+import mujoco.batch
+import numpy as np
+
+from distrl.core.environment import Arrays, Step
+
+
+class BatchedTask(abc.ABC):
+    """Physics, time limit and saved state. A subclass says what is observed and rewarded.
+
+    The model and every constant come from `env`, a gymnasium `MujocoEnv` that is never stepped.
+    Arrays have one row per environment.
+    """
+
+    derived_fields: tuple[str, ...] = ()  # MjData fields read, besides the state.
+    reads_contact_forces = False
+
+    def __init__(self, env: Any, num_envs: int, max_episode_steps: int | None) -> None:
+        self.env = env
+        self.sim = mujoco.batch.Batch(
+            env.model, num_envs, nthread=1, persistent=self.reads_contact_forces
+        )
+        for field in self.derived_fields:
+            self.sim.bind(field)
+        self.qpos, self.qvel, self.ctrl = self.sim.qpos, self.sim.qvel, self.sim.ctrl
+        self.contact_forces = np.zeros((num_envs, env.model.nbody, 6))
+        self._scratch = mujoco.MjData(env.model)
+        self._max_episode_steps = max_episode_steps or np.inf
+        self._age = np.zeros(num_envs, np.int64)
+        # Saved, not recomputed: derived positions lag the state by one substep.
+        self._position = np.zeros(num_envs)
+
+    @abc.abstractmethod
+    def initial_state(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Random `qpos` and `qvel` for `count` new episodes."""
+
+    @abc.abstractmethod
+    def observation(self) -> np.ndarray: ...
+
+    @abc.abstractmethod
+    def outcome(self, velocity: np.ndarray) -> tuple[np.ndarray, np.ndarray | bool]:
+        """The reward and the termination flag of the step just taken.
+
+        `velocity` is the rate at which `position` changed over that step.
+        """
+
+    def position(self) -> np.ndarray:
+        """How far each robot has come."""
+        return self.qpos[:, 0].copy()
+
+    def reset(self, ids: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        self.sim.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
+        self.qpos[ids], self.qvel[ids] = self.initial_state(len(ids), rng)
+        if self.derived_fields:
+            self.sim.forward(ids)
+        self.contact_forces[ids] = 0
+        self._age[ids] = 0
+        self._position[ids] = self.position()[ids]
+        return self.observation()[ids]
+
+    def step(self, action: np.ndarray) -> Step:
+        self.ctrl[:] = action
+        self.sim.step(nstep=self.env.frame_skip)
+        if self.reads_contact_forces:
+            self._compute_contact_forces()
+        before, self._position = self._position, self.position()
+        reward, terminated = self.outcome((self._position - before) / self.env.dt)
+        self._age += 1
+        truncated = self._age >= self._max_episode_steps
+        return Step(self.observation(), reward, terminated | np.zeros_like(truncated), truncated)
+
+    def save(self) -> Arrays:
+        state = {"physics": self.sim.state, "age": self._age, "position": self._position}
+        return {name: array.copy() for name, array in state.items()}
+
+    def restore(self, state: Arrays) -> None:
+        self.sim.state[:] = state["physics"]
+        self._age[:] = state["age"]
+        self._position[:] = state["position"]
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _compute_contact_forces(self) -> None:
+        # mj_step leaves `cfrc_ext` alone, and a sensor added to force it gives other values.
+        for index, forces in enumerate(self.contact_forces):
+            self.sim.get_data(index, self._scratch)
+            mujoco.mj_rnePostConstraint(self.env.model, self._scratch)
+            forces[:] = self._scratch.cfrc_ext

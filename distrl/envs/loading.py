@@ -1,0 +1,116 @@
+"""Finds an environment by name, and picks the fastest simulator that reproduces it."""
+
+import contextlib
+import difflib
+import importlib
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import mujoco
+from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
+
+from distrl.core.environment import Environments, Task
+from distrl.core.errors import FatalError
+from distrl.core.spaces import Box, Discrete, Spaces
+from distrl.envs.batched import BatchedTask
+from distrl.envs.mujoco_tasks import TASKS
+from distrl.envs.stock import StockEnvironments
+
+MUJOCO_VERSION = mujoco.__version__
+_REPRODUCED_WRAPPERS = (gymnasium.wrappers.TimeLimit, gymnasium.wrappers.OrderEnforcing)
+
+
+def load(name: str, *, stock: bool = False) -> Task:
+    """Makes one environment to learn its spaces. `stock` rules out the batched simulator."""
+    env_id = resolve(name)
+    # Left alone, MuJoCo prints its warnings and writes a log into the working directory.
+    mujoco.set_mju_user_warning(logging.getLogger("mujoco").warning)
+    with contextlib.closing(_make(env_id)) as probe:
+        spaces = _spaces_of(probe, name)
+        batched = None if stock else _batched_task_for(probe)
+        max_episode_steps = probe.spec.max_episode_steps if probe.spec else None
+
+    def make(count: int, tick: Callable[[], None]) -> Environments:
+        if batched:
+            return batched(_make(env_id).unwrapped, count, max_episode_steps)
+        envs = []
+        for _ in range(count):
+            envs.append(_make(env_id))
+            tick()
+        return StockEnvironments(envs, spaces, tick)
+
+    simulator = "mujoco.batch" if batched else "gymnasium"
+    return Task(name, spaces, simulator, restorable=bool(batched), make=make)
+
+
+def resolve(name: str) -> str:
+    """The registered id that `name` stands for, after importing the module it names."""
+    module, _, env_id = name.rpartition(":")
+    if module:
+        _import(module, name)
+    newest = _newest_version(env_id)
+    spec = gymnasium.registry.get(env_id)
+    # Gymnasium keeps retired MuJoCo versions registered, with a function that only raises.
+    retired = spec and getattr(spec.entry_point, "__module__", "") == "gymnasium.envs"
+    if spec and not retired:
+        return env_id
+    if newest and parse_env_id(env_id)[2] is None:
+        return newest
+    by_lower_case = {known.lower(): known for known in gymnasium.registry}
+    close = difflib.get_close_matches(env_id.lower(), by_lower_case, n=1)
+    nearest = newest or (close and _newest_version(by_lower_case[close[0]]))
+    hint = f"Did you mean {nearest}?" if nearest else "Name your own as module:Name-v0."
+    raise FatalError(f"{'Retired' if retired else 'Unknown'} environment {name!r}. {hint}")
+
+
+def _newest_version(env_id: str) -> str | None:
+    try:
+        namespace, base_name, _ = parse_env_id(env_id)
+    except gymnasium.error.Error:
+        return None
+    version = find_highest_version(namespace, base_name)
+    return None if version is None else get_env_id(namespace, base_name, version)
+
+
+def _import(module: str, name: str) -> None:
+    if not all(part.isidentifier() for part in module.split(".")):
+        raise FatalError(f"--env_name={name}: {module!r} is not the name of a Python module.")
+    try:
+        importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise  # The module is there, and one of its own imports failed.
+        raise FatalError(
+            f"--env_name={name}: no module {module!r} in the working directory or on PYTHONPATH."
+        ) from None
+
+
+def _make(env_id: str) -> gymnasium.Env:
+    try:
+        return gymnasium.make(env_id, disable_env_checker=True)
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise FatalError(f"{env_id} needs a package that is missing: {error}") from None
+
+
+def _spaces_of(env: gymnasium.Env, name: str) -> Spaces:
+    observation, action = env.observation_space, env.action_space
+    if not isinstance(observation, gymnasium.spaces.Box):
+        raise FatalError(f"{name} has {type(observation).__name__} observations; Box is supported.")
+    observation_box = Box(observation.low, observation.high)
+    if isinstance(action, gymnasium.spaces.Box):
+        return Spaces(observation_box, Box(action.low, action.high))
+    if isinstance(action, gymnasium.spaces.Discrete):
+        return Spaces(observation_box, Discrete(int(action.n), int(action.start)))
+    raise FatalError(f"{name} has {type(action).__name__} actions; Box and Discrete are supported.")
+
+
+def _batched_task_for(env: Any) -> type[BatchedTask] | None:
+    """None for a subclass, a wrapper, rendering, or a model with state outside MuJoCo's own."""
+    while type(env) in _REPRODUCED_WRAPPERS:
+        env = env.env
+    task = TASKS.get(f"{type(env).__module__}.{type(env).__name__}")
+    if task is None or env.render_mode == "human" or env.model.nplugin:
+        return None
+    return None if env.model.opt.enableflags else task

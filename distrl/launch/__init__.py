@@ -1,0 +1,1 @@
+"""Turns settings into running roles, and supervises them on one machine."""

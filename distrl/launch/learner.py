@@ -1,0 +1,169 @@
+"""Builds the learner from its settings and its run folder, and runs it."""
+
+import contextlib
+import time
+from typing import Any
+
+import tensorflow as tf
+
+from distrl.algorithms.ppo import PPO
+from distrl.core import settings
+from distrl.core.config import Config
+from distrl.core.environment import Task
+from distrl.core.errors import FatalError
+from distrl.core.network_config import NetworkConfig
+from distrl.core.progress import Progress
+from distrl.core.protocol import Bulletin, Review, Verdict
+from distrl.core.replay_spec import on_policy_queues
+from distrl.core.sequence import Sequence, empty_sequence
+from distrl.launch import preflight, runtime, workers
+from distrl.launch.devices import open_devices
+from distrl.monitoring import console, logs
+from distrl.replay import server
+from distrl.replay.connection import Connection, connect
+from distrl.roles.dispatcher import Dispatcher
+from distrl.roles.journal import Journal
+from distrl.roles.learner import Learner
+from distrl.roles.reviews import Reviewer, Reviews
+from distrl.roles.roster import Roster
+from distrl.roles.trainer import Trainer
+from distrl.roles.watchdog import Watchdog
+from distrl.storage import checkpoints, records, results
+from distrl.storage.files import Folder, open_folder
+from distrl.storage.lease import Lease
+from distrl.storage.records import SavedRun
+
+_MAX_SEQUENCE_BYTES = 2**30  # A Reverb message must stay below 2 GB.
+_HOST = "/job:localhost/device:CPU:0"
+
+
+def learner(
+    stack: contextlib.ExitStack,
+    network: NetworkConfig,
+    root_dir: str,
+    given: dict[str, Any],
+    launched_at: float,
+    expected_actors: int | None = None,
+) -> None:
+    """`given` has the settings from the command line, and `launched_at` is a monotonic time."""
+    # Whatever can be refused is checked first, so that a mistake leaves no run behind.
+    folder = open_folder(root_dir)
+    run = preflight.resolve_run(folder, given)
+    config = run.config
+    runtime.use_threads(config.learner_threads)
+    devices = open_devices(config)
+    task, watchdog = workers.load_task(config)
+    example = _example_sequence(config, task)
+    connection = _connect(stack, network, config)
+    lease = stack.enter_context(Lease(folder, network.address))
+    stack.enter_context(logs.log_to(folder, "learner"))
+    roster = Roster(connection, _first_bulletin(run, folder, task))
+
+    if result := results.finished(folder, config):
+        preflight.say_result(folder, result, earlier=True)
+        if connection.connected.wait(3):  # Tell the roles that were started along with us.
+            stack.enter_context(roster).announce_end(error=None)
+            time.sleep(2)
+        return
+
+    with devices.strategy.scope() if devices.strategy else contextlib.nullcontext():
+        algorithm = PPO(config, task.spaces)
+    trainer = Trainer(config, task.spaces, algorithm, devices.strategy)
+    progress = _begin_or_resume(folder, run, trainer)
+    stack.enter_context(roster)
+    console.say(
+        f"PPO on {config.env_name}: learning on {devices.description}, simulating with "
+        f"{task.simulator}, batch {config.batch_size:,} ({config.num_envs} envs x "
+        f"{config.collect_sequence_length} steps), "
+        f"{config.final_iteration * config.batch_size:,} steps in all."
+    )
+
+    # A resumed run's clock goes on from its checkpoint.
+    origin = time.monotonic() - progress.wall_secs if progress.iteration else launched_at
+
+    def wall_secs() -> float:
+        return time.monotonic() - origin
+
+    journal = stack.enter_context(Journal(folder, lease, config, progress))
+    tables, actors = on_policy_queues(config), expected_actors or config.num_actors
+    dispatcher = Dispatcher(config, progress, tables, example, connection, roster, actors)
+    reviews = Reviews(
+        connection,
+        roster,
+        make_stand_in=lambda: _stand_in_evaluator(config, task, folder, watchdog),
+        on_evaluation=lambda review, verdict: journal.add_evaluation(review, verdict, wall_secs()),
+    )
+    timeout_secs = network.connect_timeout_secs
+    role = Learner(config, trainer, roster, dispatcher, reviews, journal, wall_secs, timeout_secs)
+    result = role.run(progress)
+    records.write_json(folder, records.RESULT, result)
+    journal.close()
+    preflight.say_result(folder, result)
+
+
+def _example_sequence(config: Config, task: Task) -> Sequence:
+    one_step = sum(column.nbytes for column in empty_sequence(task.spaces, 1, 1))
+    if one_step * config.collect_sequence_length * config.shard_size > _MAX_SEQUENCE_BYTES:
+        raise FatalError(
+            f"A shard's sequence would pass the limit of {_MAX_SEQUENCE_BYTES >> 30} GiB. "
+            "Lower --envs_per_shard or --collect_sequence_length."
+        )
+    return empty_sequence(task.spaces, config.collect_sequence_length, config.shard_size)
+
+
+def _connect(stack: contextlib.ExitStack, network: NetworkConfig, config: Config) -> Connection:
+    if network.replay_buffer_server_address:
+        return stack.enter_context(connect(network))
+    address = stack.enter_context(server.serve(on_policy_queues(config), network))
+    return stack.enter_context(connect(network, own_server=address))
+
+
+def _first_bulletin(run: SavedRun, folder: Folder, task: Task) -> Bulletin:
+    return Bulletin(
+        run_id=run.run_id,
+        config=run.config.to_dict(),
+        root_dir=folder.root,
+        spaces=str(task.spaces),
+        tables=list(on_policy_queues(run.config)),
+    )
+
+
+def _begin_or_resume(folder: Folder, run: SavedRun, trainer: Trainer) -> Progress:
+    config, saved, platform = run.config, records.load_run(folder), runtime.describe_platform()
+    progress = checkpoints.load_newest(folder) if saved else None
+    if saved is None or progress is None:
+        records.save_run(folder, run)
+        progress = trainer.begin(platform)
+        checkpoints.save(folder, progress)
+        return progress
+
+    results.require_within_budget(progress.iteration, config)
+    trainer.restore(progress)
+    console.say(f"Resuming at {progress.env_steps:,} steps.")
+    if place := results.set_aside(folder):
+        checkpoints.keep(folder, progress)
+        console.say(f"The earlier policies and result are kept in {place}.")
+    before, after = saved.config.to_dict(), config.to_dict()
+    changed = [f"--{name}={settings.show(v)}" for name, v in after.items() if v != before[name]]
+    if changed:
+        records.save_run(folder, run)
+        console.say(
+            f"Changed: {' '.join(changed)}. The learning rate is now "
+            f"{trainer.algorithm.learning_rate(progress.iteration):.3g}, and decays linearly to 0 "
+            f"at {config.final_iteration * config.batch_size:,} steps."
+        )
+    if platform != progress.platform:
+        return progress.unrepeatable_because(f"The learner resumed on {platform}.")
+    return progress
+
+
+def _stand_in_evaluator(config: Config, task: Task, folder: Folder, watchdog: Watchdog) -> Reviewer:
+    console.say("No evaluator is connected, so the learner exports and evaluates on the side.")
+    with tf.device(_HOST):
+        evaluator = workers.make_evaluator(config, task, folder, watchdog)
+
+    def review(review: Review, weights: bytes) -> Verdict:
+        with tf.device(_HOST):
+            return evaluator.review(review, weights)
+
+    return review

@@ -1,0 +1,107 @@
+"""`distrl train`: every role as a process of this machine."""
+
+import contextlib
+import dataclasses
+import functools
+import logging
+import os
+from typing import Any
+
+from distrl.core.config import MAX_ACTORS, Config
+from distrl.core.network_config import NetworkConfig
+from distrl.core.replay_spec import on_policy_queues
+from distrl.launch import preflight, process, runtime
+from distrl.launch.supervisor import Role, Supervisor
+from distrl.monitoring import logs
+from distrl.replay import cluster_key, ports
+from distrl.storage import lease, records, results
+from distrl.storage.files import Folder, open_folder
+
+logger = logging.getLogger(__name__)
+
+_MIN_FROZEN_SECS = 10.0
+
+
+def train(root_dir: str, given: dict[str, Any], network: NetworkConfig, launched_at: float) -> None:
+    learner_environment = dict(os.environ)
+    runtime.hide_accelerators()
+    folder = open_folder(root_dir)
+    config = preflight.resolve_run(folder, given).config
+    if ":" not in config.env_name:  # A user's module is never imported here, before the fork.
+        runtime.load("distrl.envs.loading").resolve(config.env_name)
+    if network.cluster_key:
+        cluster_key.tls_context(network.cluster_key, server=True)
+    lease.require_free(folder)
+    if result := results.finished(folder, config):
+        preflight.say_result(folder, result, earlier=True)
+        return
+    ports.require_free(port := network.reverb_port or ports.pick_free())
+
+    with logs.log_to(folder, "train", background=False):
+        serving = dataclasses.replace(network, reverb_port=port)
+        joining = NetworkConfig(
+            replay_buffer_server_address=serving.address,
+            cluster_key=network.cluster_key,
+            connect_timeout_secs=network.connect_timeout_secs,
+        )
+        actors = [f"actor-{number}" for number in range(_num_actors(config))]
+        learner = _Learner(
+            joining, folder.root, given, len(actors), learner_environment, launched_at
+        )
+        roles = [
+            # A fork would inherit a TensorFlow that was loaded without its TPU library.
+            Role("learner", learner, start_method="spawn" if config.strategy == "tpu" else "fork"),
+            Role("replay", _worker("replay", serving, folder.root, on_policy_queues(config))),
+            *(Role(name, _worker("actor", joining, folder.root, name), 5) for name in actors),
+            Role("evaluator", _worker("evaluator", joining, folder.root, "evaluator"), 5),
+        ]
+        runtime.load("distrl.launch.learner")
+        logs.show_only_warnings()
+        frozen_after_secs = max(config.step_timeout_secs, _MIN_FROZEN_SECS)
+        progress = functools.partial(_iterations_done, folder)
+        Supervisor(roles, f"--root_dir={folder.root}", frozen_after_secs, progress).run()
+
+
+def _num_actors(config: Config) -> int:
+    if config.num_actors is None:
+        cores = len(os.sched_getaffinity(0))
+        # The learner gets a core of its own once there are enough to spare one.
+        return min(cores - 1 if cores > 4 else cores, config.num_shards, MAX_ACTORS)
+    if config.num_actors > config.num_shards:
+        logger.warning(
+            "Only %d of the %d actors will have work: there is one shard for each %d environments. "
+            "Raise --num_envs or lower --envs_per_shard.",
+            config.num_shards,
+            config.num_actors,
+            config.shard_size,
+        )
+    return config.num_actors
+
+
+def _iterations_done(folder: Folder) -> int:
+    return (folder.read(records.METRICS) or b"").count(b"\n")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Learner:
+    """A class, since a process that is spawned instead of forked must be sent its work."""
+
+    network: NetworkConfig
+    root_dir: str
+    given: dict[str, Any]
+    num_actors: int
+    environment: dict[str, str]  # As it was before the accelerators were hidden.
+    launched_at: float
+
+    def __call__(self, stack: contextlib.ExitStack) -> None:
+        os.environ.clear()
+        os.environ.update(self.environment)
+        runtime.prepare()
+        logs.show_only_warnings()
+        runtime.load("distrl.launch.learner").learner(
+            stack, self.network, self.root_dir, self.given, self.launched_at, self.num_actors
+        )
+
+
+def _worker(role: str, *arguments: Any) -> process.Main:
+    return lambda stack: getattr(runtime.load("distrl.launch.workers"), role)(stack, *arguments)

@@ -1,0 +1,43 @@
+"""`distrl eval`: plays an exported policy in stock gymnasium."""
+
+import contextlib
+import statistics
+
+from distrl.core.errors import FatalError
+from distrl.core.randomness import Purpose, generator
+from distrl.envs import loading
+from distrl.launch import runtime
+from distrl.monitoring import console
+from distrl.policies.export import LoadedPolicy
+from distrl.roles import evaluation
+from distrl.roles.episodes import Episodes
+from distrl.roles.watchdog import Watchdog
+from distrl.storage import records
+from distrl.storage.files import open_folder
+
+
+def play(
+    stack: contextlib.ExitStack, root_dir: str, policy_name: str, count: int, seed: int
+) -> None:
+    folder = open_folder(root_dir)
+    run = records.load_run(folder)
+    if run is None:
+        raise FatalError(f"There is no run in {folder.root}.")
+    runtime.use_threads(1)
+    policy = LoadedPolicy(folder, f"{records.POLICIES}/{policy_name}_policy")
+    task = loading.load(run.config.env_name, stock=True)
+    rng = generator(seed, Purpose.EVALUATION)
+    watchdog = Watchdog(task.name, run.config.step_timeout_secs)
+    with watchdog.watching():
+        episodes = Episodes(task, min(count, evaluation.MAX_PARALLEL_ENVS), watchdog.tick)
+        with contextlib.closing(episodes):
+            played = evaluation.play(
+                episodes, count, lambda: episodes.step(policy(episodes.observation), rng), rng
+            )
+    returns = [episode.total_reward for episode in played]
+    console.say(
+        f"{task.name}, {policy_name} policy, {count} episodes: mean return "
+        f"{statistics.fmean(returns):.1f} (std {statistics.pstdev(returns):.1f}, min "
+        f"{min(returns):.1f}, max {max(returns):.1f}), mean length "
+        f"{statistics.fmean(episode.length for episode in played):.1f}"
+    )

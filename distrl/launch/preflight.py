@@ -1,0 +1,28 @@
+"""What is settled before any role starts: the settings in force, and whether there is work."""
+
+import uuid
+from typing import Any
+
+from distrl.core.config import Config
+from distrl.monitoring import console
+from distrl.storage import records
+from distrl.storage.files import Folder
+from distrl.storage.records import Record, SavedRun
+
+
+def resolve_run(folder: Folder, given: dict[str, Any]) -> SavedRun:
+    """The run in `folder` with the settings given again, or a new run."""
+    if saved := records.load_run(folder):
+        return SavedRun(saved.run_id, saved.config.resumed_with(given))
+    return SavedRun(uuid.uuid4().hex[:12], Config.from_dict(given))
+
+
+def say_result(folder: Folder, result: Record, *, earlier: bool = False) -> None:
+    score = result["eval_return"]
+    console.say(
+        f"{'Already finished' if earlier else 'Finished'}: {result['env_steps']:,} steps in "
+        f"{result['wall_secs']:,.1f} s ({result['env_steps_per_sec']:,.0f} steps/s)"
+        + ("." if score is None else f", evaluation return {score:,.1f}.")
+        + (" Raise --total_env_steps to go on." if earlier else "")
+    )
+    console.say(f"Policy: {folder.path(records.POLICIES)}/greedy_policy")

@@ -1,0 +1,102 @@
+"""Runs a role as a whole process: one way out, whichever thread or signal asks for it."""
+
+import contextlib
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterable
+from typing import NoReturn
+
+from distrl.core import threads
+from distrl.core.errors import DistrlError, Interrupted
+
+logger = logging.getLogger("process")  # Outside "distrl", so only the log file hears it.
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+ERROR_PREFIX = "distrl: error: "
+_STOP_SECS, _CLEANUP_SECS = 4.0, 60.0
+
+# A role enters what it must clean up into the stack. It is unwound with the error that ended it.
+Main = Callable[[contextlib.ExitStack], None]
+
+
+def print_error(text: str) -> None:
+    with contextlib.suppress(OSError):
+        print(("\r\x1b[K" if sys.stderr.isatty() else "") + text, file=sys.stderr, flush=True)
+
+
+def describe(error: BaseException) -> str:
+    """One line for a failure that distrl foresaw, and a traceback for any other."""
+    if isinstance(error, Interrupted):
+        return f"distrl: {error}"
+    if isinstance(error, DistrlError):
+        return f"{ERROR_PREFIX}{error}"
+    return "".join(traceback.format_exception(error)).rstrip()
+
+
+def run(
+    main: Main,
+    report: Callable[[str], None] = print_error,
+    stop_signals: Iterable[signal.Signals] = STOP_SIGNALS,
+) -> NoReturn:
+    """Ends when `main` returns, any thread raises, or a signal arrives.
+
+    The main thread may be deep in TensorFlow or a simulator, where Python cannot interrupt it. So
+    the thread that has the reason cleans up, and the process exits without waiting for the rest.
+    """
+    stack, leaving = contextlib.ExitStack(), threading.Lock()
+
+    def exit_after(secs: float, error: BaseException | None) -> NoReturn:
+        time.sleep(secs)
+        if error:
+            logger.error("%s", describe(error))
+            report(describe(error))
+        with contextlib.suppress(OSError, AttributeError):
+            sys.stdout.flush()
+        os._exit(getattr(error, "exit_code", 1) if error else 0)
+
+    def leave(error: BaseException | None) -> NoReturn:
+        if error:
+            secs = _STOP_SECS if isinstance(error, Interrupted) else _CLEANUP_SECS
+            threads.start(lambda reason=error: exit_after(secs, reason))  # type: ignore[misc]
+        leaving.acquire()  # Never released: the first reason stands.
+        try:
+            stack.__exit__(type(error) if error else None, error, None)
+        except BaseException as failure:
+            error = failure
+        exit_after(0, error)
+
+    threading.excepthook = lambda hook: leave(hook.exc_value)
+    _on_signal(list(stop_signals), lambda number: leave(Interrupted(number)))
+    try:
+        main(stack)
+    except BaseException as error:
+        leave(error)
+    leave(None)
+
+
+def _on_signal(signals: list[signal.Signals], handle: Callable[[int], None]) -> None:
+    """Python's handlers wait for the main thread. Its wake-up descriptor does not."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer)
+    for number in signals:
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+    def wait() -> None:
+        while (number := os.read(reader, 1)[0]) not in signals:
+            pass
+        handle(number)
+
+    def forget() -> None:
+        signal.set_wakeup_fd(-1)
+        for number in signals:
+            signal.signal(number, signal.SIG_DFL)
+
+    os.register_at_fork(after_in_child=forget)  # An environment may have processes of its own.
+    threads.start(wait)

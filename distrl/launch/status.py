@@ -1,0 +1,65 @@
+"""`distrl status`: what a live run is doing."""
+
+import contextlib
+import dataclasses
+
+from distrl.core import replay_spec
+from distrl.core.config import Config
+from distrl.core.errors import DistrlError
+from distrl.core.network_config import NetworkConfig
+from distrl.core.protocol import Bulletin
+from distrl.monitoring import console
+from distrl.replay.connection import connect
+from distrl.roles.membership import BulletinWatch
+from distrl.storage import lease
+from distrl.storage.files import open_folder
+
+_LIVE_WITHIN_SECS = 3.0
+
+
+def show(stack: contextlib.ExitStack, network: NetworkConfig, root_dir: str | None) -> None:
+    if root_dir and not network.replay_buffer_server_address:
+        learner = lease.holder(open_folder(root_dir))
+        if learner is None:
+            raise DistrlError(f"No learner is running in {root_dir}.")
+        network = dataclasses.replace(network, replay_buffer_server_address=learner["address"])
+    connection = stack.enter_context(connect(network))
+    watch = BulletinWatch(connection, network.connect_timeout_secs)
+    first = watch.first()
+    with watch.changed:
+        live = watch.changed.wait_for(lambda: watch.latest != first, _LIVE_WITHIN_SECS)
+    if not live and not first.ended:
+        raise DistrlError(f"The learner of the run in {first.root_dir} is paused or gone.")
+    for line in _describe(watch.first(), connection.table_sizes()):
+        console.say(line)
+
+
+def _describe(bulletin: Bulletin, table_sizes: dict[str, int]) -> list[str]:
+    config, status = Config.from_dict(bulletin.config), bulletin.status
+    latest, actors = status.get("latest"), status.get("actors", {})
+    lines = [f"Run         {bulletin.run_id}: {config.env_name}, in {bulletin.root_dir}"]
+    if latest:
+        total, score = config.final_iteration * config.batch_size, latest["train_return"]
+        waiting = status["waiting_fraction"]
+        # Without lag the two take turns. With it they overlap, and any waiting is for actors.
+        collecting_is_slower = waiting > (0.1 if config.policy_lag else 0.5)
+        lines += [
+            f"Progress    {latest['env_steps']:,} of {total:,} steps"
+            + ("" if score is None else f", return {score:,.1f}"),
+            f"Policy lag  {latest['policy_lag']}",
+            f"Bottleneck  {'collecting' if collecting_is_slower else 'learning'}: "
+            f"the learner waits for data {waiting:.0%} of the time",
+        ]
+    else:
+        lines.append("Progress    waiting for a round of data")
+    tables = replay_spec.from_json(bulletin.tables)
+    sizes = (f"{t.name} {table_sizes.get(t.name, '?')} of {t.capacity} items" for t in tables)
+    lines.append(f"Tables      {', '.join(sizes)}")
+    lines.append(f"Evaluators  {', '.join(status.get('evaluators', [])) or 'none'}")
+    rate = sum(actor["env_steps_per_sec"] for actor in actors.values())
+    lines.append(f"Actors      {len(actors)} for {config.num_shards} shards, {rate:,.0f} steps/s")
+    width = max(map(len, actors), default=0)
+    return lines + [
+        f"  {name:{width}}  {actor['shards']:3} shards  {actor['env_steps_per_sec']:10,.0f} steps/s"
+        for name, actor in sorted(actors.items())
+    ]

@@ -1,0 +1,102 @@
+"""Builds and runs the roles that take their settings from the learner."""
+
+import contextlib
+import os
+import socket
+import uuid
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from distrl.algorithms.ppo import PPO
+from distrl.core import protocol, replay_spec
+from distrl.core.config import Config
+from distrl.core.environment import Task
+from distrl.core.errors import FatalError
+from distrl.core.network_config import NetworkConfig
+from distrl.envs import loading
+from distrl.launch import runtime
+from distrl.monitoring import logs
+from distrl.replay.connection import connect
+from distrl.roles.actor import Actor
+from distrl.roles.membership import Membership
+from distrl.roles.replay import serve
+from distrl.roles.watchdog import Watchdog
+from distrl.storage.files import Folder, open_folder
+
+if TYPE_CHECKING:
+    from distrl.roles.evaluator import Evaluator
+
+
+def actor(
+    stack: contextlib.ExitStack, network: NetworkConfig, root_dir: str | None, name: str = ""
+) -> None:
+    name = name or _unique_name("actor")
+    if root_dir:
+        stack.enter_context(logs.log_to(open_folder(root_dir), name))
+    membership = _enter(stack, network, "actor", name)
+    run = membership.bulletin
+    config = Config.from_dict(run.config)
+    task, watchdog = load_task(config)
+    policy, tables = PPO(config, task.spaces).policy, replay_spec.from_json(run.tables)
+    worker = Actor(config, task, policy, tables, membership.connection, watchdog)
+    for mail, payload in membership.join(run, task.spaces):
+        watchdog.timeout_secs = membership.bulletin.config["step_timeout_secs"]
+        worker.handle(mail, payload)
+    worker.close()
+
+
+def evaluator(
+    stack: contextlib.ExitStack, network: NetworkConfig, root_dir: str | None, name: str = ""
+) -> None:
+    membership = _enter(stack, network, "evaluator", name or _unique_name("evaluator"))
+    run = membership.bulletin
+    folder = open_folder(root_dir or run.root_dir)
+    if not root_dir and "config.json" not in folder.names_in(""):
+        raise FatalError(f"The learner's {run.root_dir} is not on this host. Give --root_dir.")
+    stack.enter_context(logs.log_to(folder, "evaluator"))
+    config = Config.from_dict(run.config)
+    task, watchdog = load_task(config)
+    worker = None
+    for mail, weights in membership.join(run, task.spaces):
+        if isinstance(mail, protocol.Review):
+            worker = worker or make_evaluator(config, task, folder, watchdog)
+            membership.connection.send(protocol.REPORTS_TABLE, worker.review(mail, weights))
+    if worker:
+        worker.close()
+
+
+def replay(
+    stack: contextlib.ExitStack,
+    network: NetworkConfig,
+    root_dir: str | None,
+    tables: replay_spec.ReplaySpec = (),
+) -> None:
+    if root_dir:
+        stack.enter_context(logs.log_to(open_folder(root_dir), "replay"))
+    serve(network, tables)
+
+
+def load_task(config: Config) -> tuple[Task, Watchdog]:
+    watchdog = Watchdog(config.env_name, config.step_timeout_secs)
+    loading.resolve(config.env_name)  # Importing a simulator may rightly take longer than a step.
+    with watchdog.watching():
+        return loading.load(config.env_name), watchdog
+
+
+def make_evaluator(config: Config, task: Task, folder: Folder, watchdog: Watchdog) -> "Evaluator":
+    # Only exports need TF-Agents, and loading it would delay the first update.
+    evaluator_class = runtime.load("distrl.roles.evaluator").Evaluator
+    return evaluator_class(config, task, PPO(config, task.spaces).policy, folder, watchdog)
+
+
+def _enter(stack: contextlib.ExitStack, network: NetworkConfig, role: str, name: str) -> Membership:
+    runtime.use_threads(1)
+    np.random.seed()  # A forked process would otherwise share its siblings' global generator.
+    connection = stack.enter_context(connect(network))
+    platform, timeout_secs = runtime.describe_platform(), network.connect_timeout_secs
+    return stack.enter_context(Membership(connection, role, name, platform, timeout_secs))
+
+
+def _unique_name(role: str) -> str:
+    return f"{role}-{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:4]}"

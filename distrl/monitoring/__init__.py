@@ -1,0 +1,1 @@
+"""What people watch: the console, logs and TensorBoard."""

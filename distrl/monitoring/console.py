@@ -1,0 +1,64 @@
+"""What the learner shows while it trains."""
+
+import collections
+import datetime
+import logging
+import sys
+import time
+from typing import Any
+
+import rich.console
+import rich.progress
+
+logger = logging.getLogger(__name__)
+
+_PLAIN_LINE_SECS = 5.0
+_RATE_WINDOW = 50  # Updates of the display.
+
+
+def say(text: str) -> None:
+    """Prints a line for the user, and keeps it in the log."""
+    logger.debug("%s", text)
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        sys.stdout = None  # The reader left, as `head` does. Training goes on.
+
+
+class ProgressDisplay:
+    """A bar on a terminal, and a plain line every few seconds anywhere else."""
+
+    def __init__(self, total_env_steps: int) -> None:
+        self._total = total_env_steps
+        self._recent: collections.deque[tuple[int, float]] = collections.deque(maxlen=_RATE_WINDOW)
+        self._next_line = 0.0
+        self._bar = None
+        if sys.stdout and sys.stdout.isatty():
+            columns = (rich.progress.BarColumn(20), rich.progress.TextColumn("{task.description}"))
+            self._bar = rich.progress.Progress(*columns, auto_refresh=False, redirect_stderr=False)
+            self._task = self._bar.add_task("", total=total_env_steps)
+
+    def show(self, metrics: dict[str, Any]) -> None:
+        env_steps = metrics["env_steps"]
+        self._recent.append((env_steps, metrics["wall_secs"]))
+        text = self._describe(env_steps, metrics["train_return"])
+        if self._bar:
+            self._bar.update(self._task, completed=env_steps, description=text)
+            self._bar.start()
+            self._bar.refresh()
+        elif time.monotonic() >= self._next_line or env_steps == self._total:
+            self._next_line = time.monotonic() + _PLAIN_LINE_SECS
+            say(text)
+
+    def close(self) -> None:
+        if self._bar and self._recent:
+            self._bar.stop()
+
+    def _describe(self, env_steps: int, train_return: float | None) -> str:
+        parts = [f"{100 * env_steps // self._total:3d}% {env_steps:,} steps"]
+        parts.append("return -" if train_return is None else f"return {train_return:,.1f}")
+        steps, secs = (b - a for a, b in zip(self._recent[0], self._recent[-1], strict=True))
+        if secs > 0:
+            left = datetime.timedelta(seconds=round((self._total - env_steps) * secs / steps))
+            parts += [f"{steps / secs:,.0f} steps/s", f"{left} left"]
+        return "  ".join(parts)

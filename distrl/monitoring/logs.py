@@ -1,0 +1,89 @@
+"""Sends distrl's warnings to the console, and everything, libraries' chatter too, to a log."""
+
+import contextlib
+import faulthandler
+import io
+import logging
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+
+from distrl.core import threads
+from distrl.core.errors import FatalError
+from distrl.storage.files import Folder
+
+_STDERR = 2
+_UPLOAD_SECS = 10.0
+
+
+def take_over_stderr() -> None:
+    """Parts `sys.stderr`, which stays on the console, from the descriptor that C++ writes to."""
+    if logging.getLogger("distrl").handlers:
+        return  # Done before this process was forked.
+    sys.stderr = os.fdopen(os.dup(_STDERR), "w", buffering=1, errors="backslashreplace")
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), _STDERR)
+
+    to_log = logging.StreamHandler(os.fdopen(_STDERR, "w", closefd=False))
+    to_log.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    logging.basicConfig(handlers=[to_log], force=True)
+    logging.captureWarnings(True)
+    logging.getLogger("distrl").setLevel(logging.DEBUG)
+    logging.getLogger("distrl").handlers = [_to_console()]
+    faulthandler.enable(sys.stderr, all_threads=False)
+
+
+def show_only_warnings() -> None:
+    """For roles that share a console with a progress bar."""
+    for handler in logging.getLogger("distrl").handlers:
+        handler.setLevel(logging.WARNING)
+
+
+@contextlib.contextmanager
+def quiet_imports() -> Iterator[None]:
+    """Hides the notices that libraries print as they load."""
+    with contextlib.redirect_stderr(io.StringIO()):
+        yield
+
+
+@contextlib.contextmanager
+def log_to(folder: Folder, role: str, *, background: bool = True) -> Iterator[None]:
+    """Appends to `logs/<role>.log` from here on.
+
+    A remote log is uploaded on leaving, and with `background` every few seconds too.
+    """
+    name = f"logs/{role}.log"
+    if not folder.remote:
+        folder.append(name, b"")
+        with open(folder.path(name), "ab") as log:
+            os.dup2(log.fileno(), _STDERR)
+        yield
+        return
+
+    done, lock = threading.Event(), threading.Lock()
+    with tempfile.NamedTemporaryFile("ab") as log:
+        os.dup2(log.fileno(), _STDERR)
+        unsent = open(log.name, "rb")  # noqa: SIM115 - The uploads outlive this block.
+
+    def upload() -> None:
+        with lock, contextlib.suppress(FatalError):  # A log is no reason to stop training.
+            if text := unsent.read():
+                folder.append(name, text)
+
+    if background:
+        threads.repeat(upload, _UPLOAD_SECS, done)
+    try:
+        yield
+    finally:
+        done.set()
+        upload()
+
+
+def _to_console() -> logging.Handler:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setLevel(logging.INFO)
+    over_progress_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
+    handler.setFormatter(logging.Formatter(f"{over_progress_bar}%(message)s"))
+    return handler

@@ -1,0 +1,48 @@
+"""A state-value network that learns the same at any scale of reward."""
+
+import numpy as np
+import tensorflow as tf
+
+from distrl.networks.mlp import MLP
+
+_MIN_RATE = 0.05
+_MIN_STD = 1e-4
+
+
+class ValueNetwork:
+    """Predicts returns in units of their running spread: PopArt (van Hasselt et al., 2016)."""
+
+    def __init__(self, width: int, layers: tuple[int, ...], rng: np.random.Generator) -> None:
+        self.network = MLP("value", [width, *layers, 1], output_gain=1.0, rng=rng)
+        self._mean = tf.Variable(0.0, name="value/target_mean")
+        self._std = tf.Variable(1.0, name="value/target_std")
+        self._rate = tf.Variable(1.0, name="value/target_rate")
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        return [*self.network.variables, self._mean, self._std, self._rate]
+
+    def __call__(self, features: tf.Tensor) -> tf.Tensor:
+        """Values [B] in units of reward, from features [B, width]."""
+        return self.normalized(features) * self._std + self._mean
+
+    def normalized(self, features: tf.Tensor) -> tf.Tensor:
+        return tf.squeeze(self.network(features), axis=-1)
+
+    def normalize(self, returns: tf.Tensor) -> tf.Tensor:
+        return (returns - self._mean) / self._std
+
+    def rescale(self, returns: tf.Tensor) -> None:
+        """Moves the units toward those of `returns`, leaving every predicted value as it was."""
+        old_mean, old_std, rate = (v.read_value() for v in (self._mean, self._std, self._rate))
+        shift = tf.reduce_mean(returns) - old_mean
+        variance = (1 - rate) * (tf.square(old_std) + rate * tf.square(shift))
+        variance += rate * tf.math.reduce_variance(returns)
+        mean, std = old_mean + rate * shift, tf.maximum(tf.sqrt(variance), _MIN_STD)
+
+        kernel, bias = self.network.kernels[-1], self.network.biases[-1]
+        kernel.assign(kernel * (old_std / std))
+        bias.assign((bias * old_std + old_mean - mean) / std)
+        self._mean.assign(mean)
+        self._std.assign(std)
+        self._rate.assign(tf.maximum(rate / (1 + rate), _MIN_RATE))  # 1, 1/2, 1/3, ...

@@ -1,0 +1,1 @@
+"""Maths, free of I/O."""

@@ -1,0 +1,34 @@
+"""Running means and variances, in float64 on the host."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Moments(NamedTuple):
+    size: int  # Samples counted.
+    mean: np.ndarray
+    squared_deviations: np.ndarray  # Their sum.
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...]) -> "Moments":
+        return cls(0, np.zeros(shape), np.zeros(shape))
+
+    @classmethod
+    def of(cls, samples: np.ndarray) -> "Moments":
+        """The moments of `samples` [N, ...] over the first axis."""
+        mean = samples.mean(axis=0, dtype=np.float64)
+        deviations = samples - mean
+        return cls(len(samples), mean, np.einsum("n...,n...->...", deviations, deviations))
+
+    def merge(self, other: "Moments") -> "Moments":
+        """The moments of both sets of samples together (Chan, Golub and LeVeque, 1979)."""
+        size = self.size + other.size
+        shift, share = other.mean - self.mean, other.size / size
+        between = np.square(shift) * self.size * share
+        within = self.squared_deviations + other.squared_deviations
+        return Moments(size, self.mean + shift * share, within + between)
+
+    @property
+    def variance(self) -> np.ndarray:
+        return self.squared_deviations / self.size

@@ -1,0 +1,153 @@
+"""A connection to the replay server that mends itself."""
+
+import contextlib
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from distrl.core import protocol, threads
+from distrl.core.clock import AwakeClock
+from distrl.core.errors import DistrlError
+from distrl.core.network_config import NetworkConfig
+from distrl.replay import tls
+from distrl.replay.link import Column, Link, Subscription
+
+logger = logging.getLogger(__name__)
+
+_SILENCE_SECS = 5.0
+_TICK_SECS = 0.05
+
+
+class Connection:
+    """Keeps a link open, through restarts and outages of the server.
+
+    Nothing blocks: what is written while the link is down is dropped, as the protocol allows. A
+    link is alive while items arrive on it, which the bulletin ensures once there is a learner.
+    """
+
+    def __init__(self, address: str, timeout_secs: float, check: Callable[[], str]) -> None:
+        """`check` returns the address to give Reverb, or raises what stands in the way.
+
+        `address` is the one that users know the server by.
+        """
+        self.address, self._timeout_secs, self._check = address, timeout_secs, check
+        self.connected = threading.Event()
+        self._link: Link | None = None
+        self._subscriptions: dict[str, Subscription] = {}
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._clock = AwakeClock()
+        self._problem = "it does not answer"
+        self._last_connected = 0.0
+        self._reminded = 0.0
+        threads.start(self._maintain)
+        threads.repeat(self._enforce_deadline, 0.25, self._closed)
+
+    def subscribe(self, subscription: Subscription) -> None:
+        with self._lock:
+            self._subscriptions[subscription.table] = subscription
+            if self._link:
+                self._link.read(subscription)
+
+    def unsubscribe(self, table: str) -> None:
+        with self._lock:
+            del self._subscriptions[table]
+            if self._link:
+                self._link.stop_reading(table)
+
+    def listen(
+        self,
+        table: str,
+        handle: Callable[[Any, bytes], None],
+        pause_secs: Callable[[], float] | None = None,
+    ) -> None:
+        """Calls `handle` with each message in `table` and its payload."""
+
+        def decode(header: bytes, payload: bytes) -> None:
+            handle(protocol.decode(header), payload)
+
+        self.subscribe(Subscription(table, (b"", b""), decode, pause_secs))
+
+    def write(self, stream: str, columns: Mapping[str, Column], items: Mapping[str, Any]) -> None:
+        if link := self._link:
+            link.write(stream, columns, items)
+
+    def send(self, table: str, message: Any, payload: bytes = b"") -> None:
+        """Mail has a stream of its own, so that large weights never hold up a heartbeat."""
+        kind = type(message).__name__
+        stream = "mail" if isinstance(message, protocol.Mail) else "notices"
+        columns = {"header": protocol.encode(message), kind: payload}
+        self.write(stream, columns, {table: ("header", kind)})
+
+    def flush(self, timeout_secs: float) -> None:
+        if link := self._link:
+            link.flush(timeout_secs)
+
+    def table_sizes(self) -> dict[str, int]:
+        """Empty while the server is out of reach."""
+        with contextlib.suppress(TimeoutError):
+            if link := self._link:
+                return link.table_sizes()
+        return {}
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _maintain(self) -> None:
+        while not self._closed.is_set():
+            try:
+                link = Link(self._check())
+            except OSError as error:
+                self._problem = (error.strerror or str(error)).lower()
+                self._closed.wait(_TICK_SECS if self._clock() < _SILENCE_SECS else 0.5)
+                continue
+            with self._lock:
+                self._link = link
+                for subscription in self._subscriptions.values():
+                    link.read(subscription)
+            self.connected.set()
+            self._wait_until_lost(link)
+            self.connected.clear()
+            with self._lock:
+                self._link = None
+            link.close()
+
+    def _wait_until_lost(self, link: Link) -> None:
+        items_read, last_heard = 0, self._clock()
+        while not self._closed.wait(0.25) and not link.broken:
+            self._last_connected = now = self._clock()
+            if link.items_read != items_read:
+                items_read, last_heard = link.items_read, now
+            elif now - last_heard > _SILENCE_SECS:
+                return
+
+    def _enforce_deadline(self) -> None:
+        now = self._clock()
+        waited = now - self._last_connected
+        if waited > self._timeout_secs and not self.connected.is_set():
+            raise DistrlError(
+                f"Gave up on the replay server at {self.address} after {self._timeout_secs:g} s "
+                f"(--connect_timeout_secs): {self._problem}."
+            )
+        if waited > 3 and now > self._reminded:
+            self._reminded = now + 30
+            logger.warning("Waiting for the replay server at %s: %s.", self.address, self._problem)
+
+
+@contextlib.contextmanager
+def connect(network: NetworkConfig, own_server: str | None = None) -> Iterator[Connection]:
+    """Connects as `network` says, or directly to `own_server`, which this process hosts."""
+    address, key = (own_server, None) if own_server else (network.address, network.cluster_key)
+    # gRPC would send even loopback traffic to a proxy named in the environment.
+    os.environ["no_grpc_proxy"] = address.rpartition(":")[0].strip("[]")  # noqa: SIM112
+    with tls.tunnel(key, address) if key else contextlib.nullcontext(address) as target:
+
+        def check() -> str:
+            tls.check_access(key, address)
+            return target
+
+        connection = Connection(network.address, network.connect_timeout_secs, check)
+        with contextlib.closing(connection):
+            yield connection

@@ -1,0 +1,1 @@
+"""The replay, learner, actor and evaluator roles, the same for every algorithm."""

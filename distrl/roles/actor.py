@@ -1,0 +1,93 @@
+"""The actor: carries out orders, each one round of one shard."""
+
+import dataclasses
+
+import numpy as np
+
+from distrl.core import protocol
+from distrl.core.config import Config
+from distrl.core.environment import Task
+from distrl.core.policy import NamedVariables, Policy
+from distrl.core.protocol import AnswerKey, Mail, Order, Outcome, Weights
+from distrl.core.randomness import Purpose, generator
+from distrl.core.replay_spec import ReplaySpec
+from distrl.replay.connection import Connection
+from distrl.replay.link import Column
+from distrl.roles.episodes import Episodes
+from distrl.roles.rollout import Rollout
+from distrl.roles.watchdog import Watchdog
+
+
+@dataclasses.dataclass
+class _Shard:
+    """A shard that this actor has worked on, and its last answer, in case that got lost."""
+
+    episodes: Episodes
+    last_order: Order | None = None
+    last_answer: dict[str, Column] = dataclasses.field(default_factory=dict)
+
+
+class Actor:
+    def __init__(
+        self,
+        config: Config,
+        task: Task,
+        policy: Policy,
+        tables: ReplaySpec,
+        connection: Connection,
+        watchdog: Watchdog,
+    ) -> None:
+        self._config, self._task, self._connection = config, task, connection
+        self._watchdog = watchdog
+        self._items = {table.name: table.columns for table in tables}
+        self._variables = NamedVariables(policy.variables)
+        self._rollout = Rollout(
+            policy, task.spaces, config.collect_sequence_length, config.shard_size
+        )
+        self._weights: Weights | None = None
+        self._shards: dict[int, _Shard] = {}
+
+    def handle(self, mail: Mail, payload: bytes) -> None:
+        if isinstance(mail, Weights):
+            self._variables.assign(protocol.unpack(payload))
+            self._weights = mail
+        # Without its weights an order is dropped. The learner sees us idle, and sends both again.
+        elif isinstance(mail, Order) and self._weights == Weights(mail.recipient, mail.version):
+            with self._watchdog.watching():
+                answer = self._answer(mail, payload)
+            if answer:
+                self._connection.write("sequences", answer, self._items)
+
+    def close(self) -> None:
+        with self._watchdog.watching():
+            for shard in self._shards.values():
+                shard.episodes.close()
+
+    def _answer(self, order: Order, state: bytes) -> dict[str, Column] | None:
+        # Environments that can be restored serve every shard in turn.
+        slot = 0 if self._task.restorable else order.shard
+        if slot not in self._shards:
+            episodes = Episodes(self._task, self._config.shard_size, self._watchdog.tick)
+            self._shards[slot] = _Shard(episodes)
+        shard = self._shards[slot]
+
+        last, continued = shard.last_order, False
+        if last and (last.recipient, last.shard) == (order.recipient, order.shard):
+            if order.round <= last.round:
+                return shard.last_answer if order == last else None
+            continued = order.round == last.round + 1
+
+        rng = generator(self._config.seed, Purpose.ROLLOUT, order.shard, order.round)
+        if saved := protocol.unpack(state):
+            shard.episodes.restore(saved)
+            continued = True
+        elif not continued:
+            shard.episodes.start(rng)
+        sequence = self._rollout(shard.episodes, rng)
+
+        finished = [(e.last_step, e.total_reward, e.length) for e in shard.episodes.take_finished()]
+        outcome = Outcome(shard.episodes.save(), np.reshape(finished, (-1, 3)), continued)
+        key = AnswerKey(order.recipient, order.shard, order.round)
+        shard.last_order = order
+        shard.last_answer = {"key": key.encode(), "outcome": outcome.encode(), **sequence._asdict()}
+        return shard.last_answer

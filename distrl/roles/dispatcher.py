@@ -1,0 +1,204 @@
+"""Orders rounds from the actors, and puts their answers together."""
+
+import collections
+import dataclasses
+import logging
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distrl.core import protocol
+from distrl.core.config import Config
+from distrl.core.environment import Arrays
+from distrl.core.errors import DistrlError
+from distrl.core.progress import Progress
+from distrl.core.protocol import AnswerKey, Order, Outcome, Weights
+from distrl.core.replay_spec import NORMALIZATION_TABLE, TRAINING_TABLE, ReplaySpec
+from distrl.core.sequence import Sequence
+from distrl.ops.moments import Moments
+from distrl.replay.connection import Connection
+from distrl.replay.link import Subscription
+from distrl.roles.roster import Roster, Worker
+
+logger = logging.getLogger(__name__)
+
+_MIN_PATIENCE_SECS, _MAX_PATIENCE_SECS = 1.5, 60.0
+_GATHER_SECS, _GATHER_EXPECTED_SECS = 2.0, 15.0  # How long the first order waits for more actors.
+
+
+class Answer(NamedTuple):
+    """One round of one shard."""
+
+    sequence: Sequence
+    outcome: Outcome
+    observations: Moments
+    actor: protocol.Heartbeat
+
+
+@dataclasses.dataclass
+class _Shard:
+    number: int
+    round: int  # The next to collect.
+    state: bytes
+    actor: Worker | None = None
+    sent_at: float | None = None  # None while no order is out.
+    patience_secs: float = _MIN_PATIENCE_SECS
+    halves: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)  # By table.
+
+
+class Dispatcher:
+    """Each shard has at most one order out, sent as soon as the policy version for it exists.
+
+    That bounds the policy lag and the tables' size with no other back-pressure.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        progress: Progress,
+        tables: ReplaySpec,
+        example: Sequence,
+        connection: Connection,
+        roster: Roster,
+        expected_actors: int | None,
+    ) -> None:
+        """`example` is a shard's sequence, for its shapes."""
+        self._config, self._connection, self._roster = config, connection, roster
+        self._expected_actors = expected_actors
+        self._gathered = False
+        self._shards = [
+            _Shard(number, progress.iteration, protocol.pack(state))
+            for number, state in enumerate(progress.shards)
+        ]
+        self._policies = {v: protocol.pack(policy) for v, policy in progress.policies.items()}
+        self._versions_held: dict[Worker, int] = {}
+        self._answers: dict[int, dict[int, Answer]] = collections.defaultdict(dict)
+        self.loads: collections.Counter[Worker | None] = collections.Counter()  # Shards per actor.
+
+        examples = {"key": b"", "outcome": b"", **example._asdict()}
+        for table in tables:
+
+            def receive(*columns: Any, table: Any = table) -> None:
+                self._receive(table.name, dict(zip(table.columns, columns, strict=True)))
+
+            columns = tuple(examples[name] for name in table.columns)
+            connection.subscribe(Subscription(table.name, columns, receive))
+        roster.on_tick = self._review_orders
+
+    def publish(self, version: int, policy: Arrays) -> None:
+        packed = protocol.pack(policy)
+        with self._roster.changed:
+            self._policies[version] = packed
+            self._policies.pop(version - self._config.policy_lag - 1, None)
+            for shard in self._shards:
+                self._order(shard)
+
+    def collect(self, round_number: int, timeout_secs: float) -> list[Answer]:
+        """Waits for a round, in shard order, for as long as there are actors to work on it."""
+        roster = self._roster
+        with roster.changed:
+            last_staffed = reminded = roster.clock()
+            while len(self._answers[round_number]) < len(self._shards):
+                roster.changed.wait()
+                now = roster.clock()
+                if roster.workers("actor"):
+                    last_staffed = reminded = now
+                elif now - last_staffed > timeout_secs:
+                    raise DistrlError(
+                        f"Gave up waiting for actors after {timeout_secs:g} s "
+                        "(--connect_timeout_secs)."
+                    )
+                elif now - reminded > 5:
+                    reminded = now + 25
+                    logger.warning(
+                        "Waiting for actors. Start one with: distrl actor "
+                        "--replay_buffer_server_address=%s",
+                        self._connection.address,
+                    )
+            answers = self._answers.pop(round_number)
+        return [answers[shard.number] for shard in self._shards]
+
+    def _review_orders(self) -> None:
+        self._gathered = self._gathered or self._enough_actors()
+        for gone in [actor for actor in self._versions_held if not actor.present]:
+            del self._versions_held[gone]
+        for shard in self._shards:
+            actor = shard.actor
+            if actor and shard.sent_at is not None:
+                if not actor.present:
+                    shard.sent_at = None
+                elif actor.has_ignored(shard.sent_at, shard.patience_secs):
+                    logger.debug("Asking %s again for shard %d.", actor.name, shard.number)
+                    shard.sent_at = None
+                    shard.patience_secs = min(2 * shard.patience_secs, _MAX_PATIENCE_SECS)
+                    self._versions_held.pop(actor, None)
+            self._order(shard)
+
+    def _enough_actors(self) -> bool:
+        """Actors started together should share the first round: moving a shard may cut episodes."""
+        actors = self._roster.workers("actor")
+        if len(actors) >= min(self._expected_actors or len(self._shards), len(self._shards)):
+            return True
+        limit = _GATHER_EXPECTED_SECS if self._expected_actors else _GATHER_SECS
+        return bool(actors) and self._roster.clock() - actors[-1].joined_at > limit
+
+    def _order(self, shard: _Shard) -> None:
+        version = self._config.policy_version_for(shard.round)
+        due = shard.round < self._config.final_iteration and version in self._policies
+        if not (
+            due and self._gathered and shard.sent_at is None and (actor := self._assign(shard))
+        ):
+            return
+        if self._versions_held.get(actor) != version:
+            self._versions_held[actor] = version
+            weights = Weights(actor.recipient, version)
+            self._connection.send(actor.mailbox, weights, self._policies[version])
+        order = Order(actor.recipient, shard.number, shard.round, version)
+        self._connection.send(actor.mailbox, order, shard.state)
+        shard.sent_at = self._roster.clock()
+
+    def _assign(self, shard: _Shard) -> Worker | None:
+        """A shard stays with its actor, unless that one is gone or has two more than another."""
+        current = shard.actor
+        lightest = min(self._roster.workers("actor"), key=self.loads.__getitem__, default=None)
+        if current and current.present and self.loads[current] - self.loads[lightest] < 2:
+            return current
+        if lightest:
+            if current:
+                logger.debug(
+                    "Shard %d goes from %s to %s.", shard.number, current.name, lightest.name
+                )
+                self.loads -= collections.Counter([current])
+            self.loads[lightest] += 1
+            shard.actor, shard.halves = lightest, {}
+        return lightest
+
+    def _receive(self, table: str, columns: dict[str, Any]) -> None:
+        sender, number, round_number = AnswerKey.decode(columns["key"])
+        with self._roster.changed:
+            shard = self._shards[number] if number < len(self._shards) else None
+            actor = shard and shard.actor
+            if not (shard and actor and (actor.recipient, shard.round) == (sender, round_number)):
+                return  # A repeat, or the answer to an order that has been superseded.
+            shard.halves[table] = columns
+            if len(shard.halves) < 2:
+                return
+
+            training, observations = shard.halves[TRAINING_TABLE], shard.halves[NORMALIZATION_TABLE]
+            outcome = Outcome.decode(training["outcome"])
+            # On a slow link an answer is long on its way while the actor sits idle.
+            took_secs = self._roster.clock() - (shard.sent_at or self._roster.clock())
+            shard.patience_secs = min(max(2 * took_secs, _MIN_PATIENCE_SECS), _MAX_PATIENCE_SECS)
+            shard.round, shard.state = round_number + 1, protocol.pack(outcome.state)
+            shard.sent_at, shard.halves = None, {}
+            self._order(shard)
+
+            answers = self._answers[round_number]
+            answers[number] = Answer(
+                Sequence(*(training[field] for field in Sequence._fields)),
+                outcome,
+                Moments.of(np.concatenate(observations["observation"])),
+                actor.heartbeat,
+            )
+            if len(answers) == len(self._shards):
+                self._roster.changed.notify_all()

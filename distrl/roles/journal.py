@@ -1,0 +1,143 @@
+"""Writes down what the learner does, in the background, so that no disk holds up training."""
+
+import logging
+import statistics
+import threading
+import time
+from typing import NamedTuple
+
+from distrl.core import threads
+from distrl.core.config import Config
+from distrl.core.environment import Arrays
+from distrl.core.errors import DistrlError, Interrupted
+from distrl.core.progress import Progress
+from distrl.core.protocol import Review, Verdict
+from distrl.monitoring import console
+from distrl.monitoring.events import EventFile
+from distrl.storage import checkpoints, records
+from distrl.storage.files import Folder
+from distrl.storage.lease import Lease
+from distrl.storage.records import EVALUATIONS, METRICS, Record
+
+logger = logging.getLogger(__name__)
+
+_FLUSH_SECS, _REMOTE_FLUSH_SECS = 0.2, 5.0  # An object store rewrites a file to append to it.
+
+
+class _Entry(NamedTuple):
+    line: Record
+    histograms: Arrays | None  # None if TensorBoard gets no point.
+    to_keep: Progress | None
+
+
+class Journal:
+    """A context manager. However the learner ends, its last finished iteration is checkpointed.
+
+    Lines reach the disk before the checkpoint that covers them, and a resumed run drops those
+    past its checkpoint. So each iteration has exactly one line.
+    """
+
+    def __init__(self, folder: Folder, lease: Lease, config: Config, progress: Progress) -> None:
+        self._folder, self._lease, self._config = folder, lease, config
+        records.rewind_lines(folder, METRICS, progress.iteration)
+        self.evaluations = {
+            line["iteration"]: line
+            for line in records.rewind_lines(folder, EVALUATIONS, progress.iteration)
+        }
+        self._train_events = EventFile(folder, "train", progress.env_steps + 1)
+        self._eval_events = EventFile(folder, "eval", progress.env_steps + 1)
+        self._display = console.ProgressDisplay(config.final_iteration * config.batch_size)
+        self._latest = self._saved = progress
+        self._saved_at = time.monotonic()
+        self._entries: list[_Entry] = []
+        self._new_evaluations: list[Record] = []
+        self._lock, self._writing = threading.Lock(), threading.Lock()
+        self._closed = threading.Event()
+
+    def __enter__(self) -> "Journal":
+        period_secs = _REMOTE_FLUSH_SECS if self._folder.remote else _FLUSH_SECS
+        threads.repeat(self.flush, period_secs, self._closed)
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        try:
+            self.close()
+        except DistrlError as failure:
+            if error is None or isinstance(error, Interrupted):
+                raise
+            logger.debug("No last checkpoint: %s", failure)
+        if isinstance(error, Interrupted) and self._saved.iteration:
+            console.say(f"Saved at {self._saved.env_steps:,} steps. The same command resumes.")
+
+    def close(self) -> None:
+        try:
+            self.flush(checkpoint=True, last=True)
+        finally:
+            self._display.close()
+
+    def add_iteration(self, progress: Progress, line: Record, histograms: Arrays | None) -> None:
+        before, after = progress.env_steps - self._config.batch_size, progress.env_steps
+        keep = any(before < env_steps <= after for env_steps in self._config.checkpoints_at)
+        with self._lock:
+            self._entries.append(_Entry(line, histograms, progress if keep else None))
+            self._latest = progress
+
+    def add_evaluation(self, review: Review, verdict: Verdict, wall_secs: float) -> None:
+        line = {
+            "iteration": review.iteration,
+            "env_steps": review.env_steps,
+            "train_steps": review.train_steps,
+            "wall_secs": round(wall_secs, 3),
+            "eval_return": statistics.fmean(verdict.returns),
+            "eval_return_std": statistics.pstdev(verdict.returns),
+            "eval_episode_length": statistics.fmean(verdict.lengths),
+            "episodes": len(verdict.returns),
+        }
+        with self._lock:
+            self.evaluations[review.iteration] = line
+            self._new_evaluations.append(line)
+
+    def flush(self, *, checkpoint: bool = False, last: bool = False) -> None:
+        with self._writing:
+            if self._closed.is_set():
+                return
+            if last:
+                self._closed.set()
+            with self._lock:
+                entries, self._entries = self._entries, []
+                evaluations, self._new_evaluations = self._new_evaluations, []
+                latest = self._latest
+            overdue = time.monotonic() - self._saved_at >= self._config.checkpoint_interval_secs
+            to_save = latest if latest is not self._saved and (checkpoint or overdue) else None
+            if entries or evaluations or to_save:
+                try:
+                    self._write(entries, evaluations, to_save)
+                except DistrlError:
+                    self._closed.set()  # With lines missing, no later checkpoint may be written.
+                    raise
+
+    def _write(
+        self, entries: list[_Entry], evaluations: list[Record], to_save: Progress | None
+    ) -> None:
+        self._lease.verify()
+        records.append_lines(self._folder, METRICS, (entry.line for entry in entries))
+        records.append_lines(self._folder, EVALUATIONS, evaluations)
+        for line, histograms, _ in entries:
+            if histograms is not None:
+                self._train_events.add(line["env_steps"], line | histograms)
+        for line in evaluations:
+            self._eval_events.add(line["env_steps"], line)
+        self._train_events.flush()
+        self._eval_events.flush()
+        if entries:
+            self._display.show(entries[-1].line)
+
+        to_keep = [entry.to_keep for entry in entries if entry.to_keep]
+        if to_keep or to_save:
+            self._folder.sync(METRICS)
+        for progress in to_keep:
+            checkpoints.keep(self._folder, progress)
+        if to_save:
+            checkpoints.save(self._folder, to_save)
+            self._saved, self._saved_at = to_save, time.monotonic()
+            logger.debug("Checkpoint at %d env steps.", to_save.env_steps)

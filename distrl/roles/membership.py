@@ -1,0 +1,172 @@
+"""A worker's side of the protocol: finding the run, staying in it, and receiving mail."""
+
+import logging
+import queue
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+
+from distrl.core import protocol, threads
+from distrl.core.clock import AwakeClock
+from distrl.core.errors import DistrlError, FatalError, Interrupted
+from distrl.core.protocol import Bulletin, End, Foreign, Goodbye, Heartbeat, Mail
+from distrl.core.spaces import Spaces
+from distrl.replay.connection import Connection
+
+logger = logging.getLogger(__name__)
+
+_HEARTBEAT_SECS = 0.5
+
+
+class BulletinWatch:
+    """Follows the learner's bulletin, and gives up when there has been no learner for too long."""
+
+    def __init__(self, connection: Connection, timeout_secs: float) -> None:
+        self._address, self._timeout_secs = connection.address, timeout_secs
+        self._connected = connection.connected
+        self.latest: Bulletin | None = None
+        self.changed = threading.Condition()
+        self.hurried = True  # Read often, for a reader that is waiting for news.
+        self._clock = AwakeClock()
+        self._last_beat = self._reminded = 0.0
+        self._closed = threading.Event()
+        connection.listen(protocol.BULLETIN_TABLE, self._on_bulletin, self._pause_secs)
+        threads.repeat(self._enforce_deadline, 0.25, self._closed)
+
+    @property
+    def silent_secs(self) -> float:
+        return self._clock() - self._last_beat
+
+    def first(self) -> Bulletin:
+        with self.changed:
+            while self.latest is None:
+                self.changed.wait()
+            return self.latest
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _pause_secs(self) -> float:
+        return 0.02 if self.hurried and self.silent_secs < 1 else 0.25
+
+    def _on_bulletin(self, bulletin: Bulletin | Foreign, _: bytes) -> None:
+        if isinstance(bulletin, Foreign):
+            raise FatalError(str(bulletin))
+        with self.changed:
+            if bulletin != self.latest:
+                self.latest, self._last_beat = bulletin, self._clock()
+                self.changed.notify_all()
+
+    def _enforce_deadline(self) -> None:
+        silent_secs = self.silent_secs
+        if not self._connected.is_set() or (self.latest and self.latest.ended):
+            return  # The connection has its own deadline, and a better reason to give.
+        if silent_secs > self._timeout_secs:
+            raise DistrlError(
+                f"Gave up on the learner: none has been at the replay server {self._address} for "
+                f"{self._timeout_secs:g} s (--connect_timeout_secs)."
+            )
+        if silent_secs > 10 and self._clock() > self._reminded:
+            self._reminded = self._clock() + 30
+            logger.warning("Waiting for a learner at the replay server %s.", self._address)
+
+
+class Membership:
+    """A context manager, which tells the learner when and why this worker leaves."""
+
+    def __init__(
+        self, connection: Connection, role: str, name: str, platform: str, timeout_secs: float
+    ) -> None:
+        self.connection, self._role, self._name, self._platform = connection, role, name, platform
+        self._id = uuid.uuid4().hex[:12]
+        self._watch = BulletinWatch(connection, timeout_secs)
+        self._inbox: queue.SimpleQueue[tuple[Mail, bytes]] = queue.SimpleQueue()
+        self._mailbox: str | None = None
+        self._idle_since: float | None = time.monotonic()
+        self._left = threading.Event()
+
+    def __enter__(self) -> "Membership":
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._left.set()
+        self._watch.close()
+        reason = None
+        if error and not isinstance(error, Interrupted):
+            reason = str(error) if isinstance(error, DistrlError) else repr(error)
+        fatal = isinstance(error, FatalError) and not isinstance(error, _NotOurRun)
+        self.connection.send(protocol.REPORTS_TABLE, Goodbye(self._id, self._name, reason, fatal))
+        self.connection.flush(timeout_secs=0.5)
+
+    @property
+    def bulletin(self) -> Bulletin:
+        """The latest one. Waits for the first."""
+        return self._watch.first()
+
+    def join(self, run: Bulletin, spaces: Spaces) -> Iterator[tuple[Mail, bytes]]:
+        """Yields mail and its payload until the run ends, through any restart of the learner."""
+        if str(spaces) != run.spaces:
+            raise _NotOurRun(
+                f"{self._name} is refused: its {run.config['env_name']} has {spaces}, and the "
+                f"learner's has {run.spaces}."
+            )
+        threads.start(lambda: self._keep_in_touch(run.run_id))
+        while True:
+            self._idle_since = time.monotonic()
+            mail, payload = self._inbox.get()
+            self._idle_since = None
+            if isinstance(mail, End):
+                logger.info("The run has ended.")
+                return
+            yield mail, payload
+
+    def _keep_in_touch(self, run_id: str) -> None:
+        next_heartbeat, incarnation = 0.0, None
+        while not self._left.is_set():
+            bulletin = self.bulletin
+            self._follow(bulletin, run_id)
+            if time.monotonic() >= next_heartbeat or bulletin.incarnation != incarnation:
+                next_heartbeat, incarnation = (
+                    time.monotonic() + _HEARTBEAT_SECS,
+                    bulletin.incarnation,
+                )
+                self._send_heartbeat(run_id)
+            with self._watch.changed:
+                self._watch.changed.wait_for(lambda: self._watch.latest is not bulletin, 0.25)  # noqa: B023
+
+    def _send_heartbeat(self, run_id: str) -> None:
+        idle_since = self._idle_since
+        idle_secs = 0.0 if idle_since is None else time.monotonic() - idle_since
+        heartbeat = Heartbeat(
+            run_id, self._id, self._name, self._role, self._platform, self._mailbox, idle_secs
+        )
+        self.connection.send(protocol.REPORTS_TABLE, heartbeat)
+
+    def _follow(self, bulletin: Bulletin, run_id: str) -> None:
+        if bulletin.run_id != run_id:
+            raise _NotOurRun(
+                f"{self._name} is refused: it belongs to run {run_id}, and the learner at "
+                f"{self.connection.address} now has run {bulletin.run_id}."
+            )
+        if bulletin.error:
+            raise _NotOurRun(f"The run has failed: {bulletin.error}")
+        if bulletin.ended:
+            self._inbox.put((End(""), b""))
+        mailbox = bulletin.mailboxes.get(self._id)
+        self._watch.hurried = mailbox is None
+        if mailbox and mailbox != self._mailbox:
+            if self._mailbox:
+                self.connection.unsubscribe(self._mailbox)
+            else:
+                logger.info("%s has joined run %s.", self._name, run_id)
+            self._mailbox = mailbox
+            self.connection.listen(mailbox, self._on_mail)
+
+    def _on_mail(self, mail: Mail | Foreign, payload: bytes) -> None:
+        if isinstance(mail, Mail) and mail.recipient.endswith(self._id):
+            self._inbox.put((mail, payload))
+
+
+class _NotOurRun(FatalError):
+    """Ends this worker, and is no reason for the learner to stop."""

@@ -1,0 +1,1 @@
+"""The run folder: settings, checkpoints, records and the lease on it."""

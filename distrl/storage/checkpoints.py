@@ -1,0 +1,113 @@
+"""Checkpoints: one NumPy archive each, named by env steps, with checksums and no pickles."""
+
+import io
+import json
+import logging
+import re
+import zipfile
+
+import numpy as np
+
+from distrl.core.environment import Arrays
+from distrl.core.errors import FatalError
+from distrl.core.progress import Progress
+from distrl.ops.moments import Moments
+from distrl.storage import records
+from distrl.storage.files import Folder
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+RECENT, KEPT = "checkpoints", "checkpoints/kept"
+_RECENT_COUNT = 3
+_NAME = re.compile(r"distrl-\d{12}\.npz")
+_SCALARS = ("iteration", "env_steps", "train_steps", "wall_secs", "platform")
+
+
+def save(folder: Folder, progress: Progress) -> None:
+    """Writes a checkpoint, and only then removes those that are no longer among the newest."""
+    name = _name_of(progress)
+    folder.write(f"{RECENT}/{name}", _encode(progress))
+    for old in [each for each in _names(folder, RECENT) if each <= name][:-_RECENT_COUNT]:
+        folder.remove(f"{RECENT}/{old}")
+
+
+def keep(folder: Folder, progress: Progress) -> None:
+    """Writes a checkpoint that is never removed."""
+    folder.write(f"{KEPT}/{_name_of(progress)}", _encode(progress))
+
+
+def load_newest(folder: Folder) -> Progress | None:
+    """The newest checkpoint that is whole, or None if none was ever written."""
+    found = [(name, place) for place in (KEPT, RECENT) for name in _names(folder, place)]
+    for name, place in sorted(found, reverse=True):
+        path = folder.path(f"{place}/{name}")
+        try:
+            return _decode(folder.read(f"{place}/{name}") or b"", path)
+        except (zipfile.BadZipFile, ValueError, KeyError, EOFError, RuntimeError, OSError) as error:
+            logger.warning("%s is damaged (%s); falling back to the one before.", path, error)
+    if found or records.read_lines(folder, records.METRICS):
+        raise FatalError(
+            f"{folder.path(RECENT)} has no whole checkpoint to resume from. "
+            "Restore one, or use another --root_dir."
+        )
+    return None
+
+
+def _names(folder: Folder, place: str) -> list[str]:
+    return [name for name in folder.names_in(place) if _NAME.fullmatch(name)]
+
+
+def _name_of(progress: Progress) -> str:
+    return f"distrl-{progress.env_steps:012d}.npz"
+
+
+def _encode(progress: Progress) -> bytes:
+    groups = {
+        "variables": progress.variables,
+        **{f"policy_{version}": policy for version, policy in progress.policies.items()},
+        **{f"shard_{shard}": state for shard, state in enumerate(progress.shards)},
+    }
+    header = {name: getattr(progress, name) for name in _SCALARS} | {
+        "format_version": FORMAT_VERSION,
+        "unrepeatable": progress.unrepeatable,
+        "observation_count": progress.observations.size,
+        "policy_versions": list(progress.policies),
+        "num_shards": len(progress.shards),
+        "groups": {group: list(arrays) for group, arrays in groups.items()},
+    }
+    archive = io.BytesIO()
+    np.savez(
+        archive,
+        header=np.frombuffer(json.dumps(header).encode(), np.uint8),
+        observation_mean=progress.observations.mean,
+        observation_squared_deviations=progress.observations.squared_deviations,
+        recent_episodes=progress.recent_episodes,
+        **{f"{group}/{name}": groups[group][name] for group in groups for name in groups[group]},
+    )
+    return archive.getvalue()
+
+
+def _decode(data: bytes, path: str) -> Progress:
+    with np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=False) as archive:
+        if damaged := archive.zip.testzip():
+            raise ValueError(f"wrong checksum for {damaged}")
+        header = json.loads(archive["header"].tobytes())
+        records.require_version(header["format_version"], FORMAT_VERSION, path)
+
+        def group(group: str) -> Arrays:
+            return {name: archive[f"{group}/{name}"] for name in header["groups"][group]}
+
+        return Progress(
+            variables=group("variables"),
+            policies={version: group(f"policy_{version}") for version in header["policy_versions"]},
+            shards=[group(f"shard_{shard}") for shard in range(header["num_shards"])],
+            observations=Moments(
+                header["observation_count"],
+                archive["observation_mean"],
+                archive["observation_squared_deviations"],
+            ),
+            recent_episodes=archive["recent_episodes"],
+            unrepeatable=tuple(header["unrepeatable"]),
+            **{name: header[name] for name in _SCALARS},
+        )

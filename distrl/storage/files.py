@@ -1,0 +1,152 @@
+"""Files under one folder, on a local disk or wherever `tf.io.gfile` reaches."""
+
+import contextlib
+import os
+import pathlib
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+from distrl.core.errors import FatalError
+
+
+class Folder(Protocol):
+    """Names are relative, with slashes. A failure raises `FatalError`, naming file and cause."""
+
+    root: str
+    remote: bool
+
+    def path(self, name: str) -> str: ...
+
+    def read(self, name: str) -> bytes | None:
+        """None if there is no such file."""
+
+    def write(self, name: str, data: bytes) -> None:
+        """Whatever happens, the file holds either its old content or all of `data`."""
+
+    def append(self, name: str, data: bytes) -> None: ...
+
+    def sync(self, name: str) -> None:
+        """Makes what was appended survive a power cut."""
+
+    def names_in(self, name: str) -> list[str]:
+        """The sorted entries of a subfolder, which need not exist."""
+
+    def remove(self, name: str) -> None:
+        """The file need not exist."""
+
+
+def open_folder(root: str) -> Folder:
+    return RemoteFolder(root) if "://" in root else LocalFolder(root)
+
+
+class LocalFolder:
+    remote = False
+
+    def __init__(self, root: str) -> None:
+        self.root = os.path.abspath(os.path.expanduser(root))
+
+    def path(self, name: str) -> str:
+        return os.path.join(self.root, name)
+
+    def read(self, name: str) -> bytes | None:
+        with self._file("read", name) as file, contextlib.suppress(FileNotFoundError):
+            return file.read_bytes()
+        return None
+
+    def write(self, name: str, data: bytes) -> None:
+        with self._file("write", name) as file:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            partial = file.with_name(f".{file.name}.partial")
+            try:
+                partial.write_bytes(data)
+                _fsync(partial)
+                partial.replace(file)
+            finally:
+                partial.unlink(missing_ok=True)
+            _fsync(file.parent)
+
+    def append(self, name: str, data: bytes) -> None:
+        with self._file("write", name) as file:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with file.open("ab") as stream:
+                stream.write(data)
+
+    def sync(self, name: str) -> None:
+        with self._file("write", name) as file, contextlib.suppress(FileNotFoundError):
+            _fsync(file)
+
+    def names_in(self, name: str) -> list[str]:
+        with self._file("list", name) as folder:
+            return sorted(os.listdir(folder)) if folder.is_dir() else []
+
+    def remove(self, name: str) -> None:
+        with self._file("remove", name) as file:
+            file.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def _file(self, verb: str, name: str) -> Iterator[pathlib.Path]:
+        try:
+            yield pathlib.Path(self.root, name)
+        except OSError as error:
+            raise FatalError(f"Cannot {verb} {self.path(name)}: {error.strerror}.") from None
+
+
+class RemoteFolder:
+    """Never renames: an object store cannot do so atomically, but it shows only whole objects."""
+
+    remote = True
+
+    def __init__(self, root: str) -> None:
+        self.root = root.rstrip("/")
+
+    def path(self, name: str) -> str:
+        return f"{self.root}/{name}"
+
+    def read(self, name: str) -> bytes | None:
+        with self._gfile("read", name) as (gfile, path):
+            if not gfile.exists(path):
+                return None
+            with gfile.GFile(path, "rb") as stream:
+                return stream.read()
+
+    def write(self, name: str, data: bytes) -> None:
+        self._put(name, data, "wb")
+
+    def append(self, name: str, data: bytes) -> None:
+        self._put(name, data, "ab")
+
+    def sync(self, name: str) -> None:
+        """Closing an object has already stored it."""
+
+    def names_in(self, name: str) -> list[str]:
+        with self._gfile("list", name) as (gfile, path):
+            entries = gfile.listdir(path) if gfile.isdir(path) else []
+            return sorted(entry.rstrip("/") for entry in entries)
+
+    def remove(self, name: str) -> None:
+        with self._gfile("remove", name) as (gfile, path):
+            if gfile.exists(path):
+                gfile.remove(path)
+
+    def _put(self, name: str, data: bytes, mode: str) -> None:
+        with self._gfile("write", name) as (gfile, path):
+            gfile.makedirs(os.path.dirname(path))
+            with gfile.GFile(path, mode) as stream:
+                stream.write(data)
+
+    @contextlib.contextmanager
+    def _gfile(self, verb: str, name: str) -> Iterator[tuple[Any, str]]:
+        import tensorflow as tf  # Here, so that commands on local folders answer without it.
+
+        try:
+            yield tf.io.gfile, self.path(name)
+        except tf.errors.OpError as error:
+            raise FatalError(f"Cannot {verb} {self.path(name)}: {error.message}") from None
+
+
+def _fsync(path: pathlib.Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

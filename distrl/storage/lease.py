@@ -1,0 +1,142 @@
+"""Keeps a run folder to one learner at a time, on any file system and across hosts.
+
+The holder rewrites a small file every few seconds. A holder on this machine is checked by its
+process; one elsewhere is taken for dead when the file stops changing.
+"""
+
+import contextlib
+import fcntl
+import json
+import logging
+import os
+import pathlib
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+from distrl.core import threads
+from distrl.core.errors import DistrlError, FatalError
+from distrl.storage.files import Folder
+
+logger = logging.getLogger(__name__)
+
+LEASE = "learner.lease"
+_RENEW_SECS = 2.0
+EXPIRY_SECS = 10.0
+
+
+class Lease:
+    """A context manager that holds the folder. Losing it to another learner ends the role."""
+
+    def __init__(self, folder: Folder, address: str) -> None:
+        """`address` is recorded for `distrl status`."""
+        self._folder = folder
+        self._holder = {
+            "token": uuid.uuid4().hex,
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "process_table": _process_table(),
+            "started": _start_time(os.getpid()),
+            "address": address,
+        }
+        self._lock = threading.Lock()
+        self._released = threading.Event()
+
+    def __enter__(self) -> "Lease":
+        with _one_at_a_time(self._folder):
+            require_free(self._folder)
+            self._write()
+        threads.repeat(self._renew, _RENEW_SECS, self._released)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock, contextlib.suppress(DistrlError):
+            self._released.set()
+            self.verify()
+            self._folder.remove(LEASE)
+
+    def verify(self) -> None:
+        """Call before writing: a learner that was frozen may have been replaced meanwhile."""
+        current = holder(self._folder) or self._holder
+        if current["token"] != self._holder["token"]:
+            raise DistrlError(f"{self._folder.root} was taken over by {_describe(current)}.")
+
+    def _renew(self) -> None:
+        with self._lock:
+            if not self._released.is_set():
+                self.verify()
+                self._write()
+
+    def _write(self) -> None:
+        self._folder.write(LEASE, json.dumps(self._holder | {"renewed": time.time()}).encode())
+
+
+def holder(folder: Folder) -> dict[str, Any] | None:
+    """The last learner to take the folder and not give it back. It may be dead."""
+    try:
+        return json.loads(folder.read(LEASE) or b"")
+    except ValueError:
+        return None
+
+
+def require_free(folder: Folder) -> None:
+    """Returns once no live learner holds the folder, or raises as soon as one is seen to."""
+    first = holder(folder)
+    if first is None:
+        return
+    if first["process_table"] == _process_table():
+        alive = _start_time(first["pid"]) == first["started"]
+    else:
+        logger.warning(
+            "Waiting up to %g s for the lease of %s to expire.", EXPIRY_SECS, _describe(first)
+        )
+        deadline = time.monotonic() + EXPIRY_SECS
+        while (latest := holder(folder)) == first and time.monotonic() < deadline:
+            time.sleep(0.5)
+        alive = latest not in (first, None)
+    if alive:
+        raise FatalError(
+            f"{folder.root} is in use by {_describe(first)}. Stop it, or use another --root_dir."
+        )
+    folder.remove(LEASE)
+
+
+@contextlib.contextmanager
+def _one_at_a_time(folder: Folder) -> Iterator[None]:
+    """Settles a race between learners on one machine. `verify` settles the others."""
+    if folder.remote or not os.path.isdir(folder.root):
+        yield
+        return
+    descriptor = os.open(folder.root, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise FatalError(f"{folder.root} is in use by a run that is just starting.") from None
+    except OSError:
+        pass  # This file system has no locks.
+    try:
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _describe(learner: dict[str, Any]) -> str:
+    return f"the learner with process id {learner['pid']} on {learner['host']}"
+
+
+def _process_table() -> str:
+    """Equal for two processes exactly when each can look up the other's process id."""
+    boot = pathlib.Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return f"{socket.gethostname()} {boot} {os.readlink('/proc/self/ns/pid')}"
+
+
+def _start_time(pid: int) -> str | None:
+    """Tells a process from a later one with the same id. None if it has ended."""
+    try:
+        state, *fields = pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    except OSError:
+        return None
+    return None if state == "Z" else fields[18]

@@ -1,0 +1,100 @@
+"""The JSON files of a run folder."""
+
+import json
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from distrl.core.config import Config
+from distrl.core.errors import FatalError
+from distrl.storage.files import Folder
+
+FORMAT_VERSION = 1  # Of config.json, and with it of the folder's layout and other JSON files.
+CONFIG, METRICS, EVALUATIONS, RESULT = "config.json", "metrics.jsonl", "eval.jsonl", "result.json"
+POLICIES = "policies"
+
+Record = dict[str, Any]
+
+
+class SavedRun(NamedTuple):
+    run_id: str
+    config: Config
+
+
+def load_run(folder: Folder) -> SavedRun | None:
+    """None for a folder where a new run may start without overwriting anything."""
+    values = read_json(folder, CONFIG)
+    if values is None:
+        if taken := {METRICS, EVALUATIONS, RESULT, POLICIES} & set(folder.names_in("")):
+            raise FatalError(
+                f"{folder.root} holds {', '.join(sorted(taken))} but no {CONFIG}, so it is not a "
+                "distrl run. Use another --root_dir."
+            )
+        return None
+    if not {"format_version", "run_id"} <= values.keys():
+        raise FatalError(f"{folder.path(CONFIG)} is not distrl's. Use another --root_dir.")
+    require_version(values.pop("format_version"), FORMAT_VERSION, folder.path(CONFIG))
+    try:
+        return SavedRun(values.pop("run_id"), Config.from_dict(values))
+    except FatalError as error:
+        raise FatalError(f"In {folder.path(CONFIG)}: {error}") from None
+
+
+def save_run(folder: Folder, run: SavedRun) -> None:
+    write_json(folder, CONFIG, {"run_id": run.run_id} | run.config.to_dict())
+
+
+def require_version(found: object, supported: int, path: str) -> None:
+    if found != supported:
+        raise FatalError(
+            f"{path} has format version {found}, and this distrl reads version {supported}. "
+            "Upgrade distrl."
+        )
+
+
+def read_json(folder: Folder, name: str) -> Record | None:
+    data = folder.read(name)
+    return None if data is None else _parse(data, folder.path(name))
+
+
+def write_json(folder: Folder, name: str, record: Record) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION} | record, indent=2)
+    folder.write(name, f"{text}\n".encode())
+
+
+def append_lines(folder: Folder, name: str, records: Iterable[Record]) -> None:
+    if data := _lines(records):
+        folder.append(name, data)
+
+
+def read_lines(folder: Folder, name: str) -> list[Record]:
+    """Leaves out a last line that a crash cut short."""
+    *lines, last = (folder.read(name) or b"").split(b"\n")
+    if last.rstrip().endswith(b"}"):
+        lines.append(last)
+    return [
+        _parse(line, f"Line {number} of {folder.path(name)}")
+        for number, line in enumerate(lines, start=1)
+        if line.strip()
+    ]
+
+
+def rewind_lines(folder: Folder, name: str, iteration: int) -> list[Record]:
+    """Drops the lines of later iterations, which are about to be redone. Returns the rest."""
+    records = [line for line in read_lines(folder, name) if line.get("iteration", 0) <= iteration]
+    if name in folder.names_in(""):
+        folder.write(name, _lines(records))
+    return records
+
+
+def _lines(records: Iterable[Record]) -> bytes:
+    return "".join(f"{json.dumps(record)}\n" for record in records).encode()
+
+
+def _parse(data: bytes, source: str) -> Record:
+    try:
+        record = json.loads(data)
+    except ValueError as error:
+        raise FatalError(f"{source} is not valid JSON: {error}.") from None
+    if not isinstance(record, dict):
+        raise FatalError(f"{source} is not a JSON object.")
+    return record

@@ -1,0 +1,42 @@
+"""The result of a finished run, and what happens to it when the budget is raised."""
+
+from distrl.core.config import Config
+from distrl.core.errors import FatalError
+from distrl.storage import records
+from distrl.storage.files import Folder
+from distrl.storage.records import POLICIES, RESULT, Record
+
+
+def finished(folder: Folder, config: Config) -> Record | None:
+    """The result, if the run has already used up the budget of `config`."""
+    result = records.read_json(folder, RESULT)
+    if result is None:
+        return None
+    require_within_budget(result["iteration"], config)
+    return result if result["iteration"] == config.final_iteration else None
+
+
+def require_within_budget(iteration: int, config: Config) -> None:
+    if iteration > config.final_iteration:
+        flag = "num_iterations" if config.num_iterations else "total_env_steps"
+        raise FatalError(
+            f"--{flag} is below what this run has done: {iteration} iterations, "
+            f"{iteration * config.batch_size} env steps."
+        )
+
+
+def set_aside(folder: Folder) -> str | None:
+    """Copies a finished run's policies, and moves its result, to a subfolder. Returns its path."""
+    result = records.read_json(folder, RESULT)
+    if result is None:
+        return None
+    place = f"finished/{result['env_steps']}"
+    for policy in ("greedy_policy", "collect_policy", "best_policy"):
+        source = f"{POLICIES}/{policy}"
+        variables = [f"variables/{name}" for name in folder.names_in(f"{source}/variables")]
+        for name in (*variables, "saved_model.pb", "policy_specs.pbtxt"):
+            if data := folder.read(f"{source}/{name}"):
+                folder.write(f"{place}/{source}/{name}", data)
+    records.write_json(folder, f"{place}/{RESULT}", result)
+    folder.remove(RESULT)
+    return folder.path(place)
