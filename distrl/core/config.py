@@ -94,7 +94,7 @@ class Config:
     policy_save_interval: int = setting(
         5_000, "Train steps between exports; 0 is first and last only.", at_least=0
     )
-    eval_interval: int = setting(10_000, "Train steps between evaluations; 0 is off.", at_least=0)
+    eval_interval: int = setting(20_000, "Train steps between evaluations; 0 is off.", at_least=0)
     eval_episodes: int = setting(10, "Episodes per evaluation.", at_least=1)
     summary_interval: int = setting(
         200, "Train steps between TensorBoard points; 0 is off.", at_least=0

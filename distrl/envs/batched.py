@@ -1,6 +1,7 @@
 """Many copies of one MuJoCo task, stepped in a single call."""
 
 import abc
+import ctypes
 from typing import Any
 
 import mujoco
@@ -34,6 +35,7 @@ class BatchedTask(abc.ABC):
         self._age = np.zeros(num_envs, np.int64)
         # Saved, not recomputed: derived positions lag the state by one substep.
         self._position = np.zeros(num_envs)
+        _stop_profiling()
 
     @abc.abstractmethod
     def initial_state(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -92,3 +94,13 @@ class BatchedTask(abc.ABC):
             self.sim.get_data(index, self._scratch)
             mujoco.mj_rnePostConstraint(self.env.model, self._scratch)
             forces[:] = self._scratch.cfrc_ext
+
+
+def _stop_profiling() -> None:
+    """Clears MuJoCo's timer callback, which the Python bindings set with each new `MjData`.
+
+    Timing the engine's stages takes a quarter of a small model's step, and changes no result.
+    `set_mjcb_time(None)` only puts the bindings' own timer back.
+    """
+    engine = ctypes.CDLL(f"libmujoco.so.{mujoco.mj_versionString()}")  # Already loaded.
+    ctypes.c_void_p.in_dll(engine, "mjcb_time").value = None

@@ -52,8 +52,8 @@ def train(root_dir: str, given: dict[str, Any], network: NetworkConfig, launched
             # A fork would inherit a TensorFlow that was loaded without its TPU library.
             Role("learner", learner, start_method="spawn" if config.strategy == "tpu" else "fork"),
             Role("replay", _worker("replay", serving, folder.root, on_policy_queues(config))),
-            *(Role(name, _worker("actor", joining, folder.root, name), 5) for name in actors),
-            Role("evaluator", _worker("evaluator", joining, folder.root, "evaluator"), 5),
+            *(Role(name, _worker("actor", joining, folder.root, name), 15) for name in actors),
+            Role("evaluator", _worker("evaluator", joining, folder.root, "evaluator"), 15),
         ]
         runtime.load("distrl.launch.learner")
         logs.show_only_warnings()

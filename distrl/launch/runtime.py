@@ -12,13 +12,27 @@ from typing import Any, NoReturn
 from distrl.launch import process
 from distrl.monitoring import logs
 
+# Lets XLA vectorize sums on the CPU, which makes an update a fifth faster. The order of additions
+# changes once, at compile time; NaNs, infinities, division and functions stay exact.
+_XLA_FLAGS = " ".join(
+    [
+        "--xla_disable_hlo_passes=tree_reduction_rewriter",
+        "--xla_cpu_enable_fast_math=true",
+        *(
+            f"--xla_cpu_fast_math_honor_{what}=true"
+            for what in ("nans", "infs", "division", "functions")
+        ),
+    ]
+)
+
 
 def prepare() -> None:
     """The first thing a command does once its flags are known to be good."""
     logs.take_over_stderr()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    # Its kernels are slower on small batches, and it is on by default for some processors only.
+    # It gains nothing here, changes rounding, and is on by default for some processors only.
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+    os.environ["XLA_FLAGS"] = f"{_XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
     sys.path.append(os.getcwd())  # For --env_name=module:Name-v0.
 
 
