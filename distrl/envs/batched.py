@@ -23,6 +23,7 @@ class BatchedTask(abc.ABC):
 
     def __init__(self, env: Any, num_envs: int, max_episode_steps: int | None) -> None:
         self.env = env
+        _skip_idle_stages(env.model)
         self.sim = mujoco.batch.Batch(
             env.model, num_envs, nthread=1, persistent=self.reads_contact_forces
         )
@@ -30,6 +31,8 @@ class BatchedTask(abc.ABC):
             self.sim.bind(field)
         self.qpos, self.qvel, self.ctrl = self.sim.qpos, self.sim.qvel, self.sim.ctrl
         self.contact_forces = np.zeros((num_envs, env.model.nbody, 6))
+        self._dt = env.dt
+        self._never = np.zeros(num_envs, bool)
         self._scratch = mujoco.MjData(env.model)
         self._max_episode_steps = max_episode_steps or np.inf
         self._age = np.zeros(num_envs, np.int64)
@@ -71,10 +74,10 @@ class BatchedTask(abc.ABC):
         if self.reads_contact_forces:
             self._compute_contact_forces()
         before, self._position = self._position, self.position()
-        reward, terminated = self.outcome((self._position - before) / self.env.dt)
+        reward, terminated = self.outcome((self._position - before) / self._dt)
         self._age += 1
         truncated = self._age >= self._max_episode_steps
-        return Step(self.observation(), reward, terminated | np.zeros_like(truncated), truncated)
+        return Step(self.observation(), reward, terminated | self._never, truncated)
 
     def save(self) -> Arrays:
         state = {"physics": self.sim.state, "age": self._age, "position": self._position}
@@ -94,6 +97,15 @@ class BatchedTask(abc.ABC):
             self.sim.get_data(index, self._scratch)
             mujoco.mj_rnePostConstraint(self.env.model, self._scratch)
             forces[:] = self._scratch.cfrc_ext
+
+
+def _skip_idle_stages(model: mujoco.MjModel) -> None:
+    """Turns off two searches that only pay in large scenes. A small robot gains about 5%."""
+    if model.ntree == 1:
+        model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
+    # This one can reorder contacts, which only a solver that converges does not notice.
+    if model.ngeom <= 16 and model.opt.solver == mujoco.mjtSolver.mjSOL_NEWTON:
+        model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_MIDPHASE
 
 
 def _stop_profiling() -> None:

@@ -233,12 +233,16 @@ TASKS: dict[str, type[BatchedTask]] = {
 }
 
 
+def _rows(array: np.ndarray) -> np.ndarray:
+    return array if array.ndim == 2 else array.reshape(len(array), -1)
+
+
 def _join(*parts: np.ndarray) -> np.ndarray:
-    return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
+    return np.concatenate([_rows(part) for part in parts], axis=1)
 
 
 def _squared_norm(rows: np.ndarray) -> np.ndarray:
-    return np.square(rows).reshape(len(rows), -1).sum(axis=1)
+    return np.add.reduce(np.square(_rows(rows)), axis=1)
 
 
 def _between(values: np.ndarray, limits: tuple[float, float]) -> np.ndarray:

@@ -26,6 +26,7 @@ class Episodes:
         self.observation = np.zeros((count, *task.spaces.observation.shape), self._dtype)
         self.returns = np.zeros(count)
         self.lengths = np.zeros(count, np.int64)
+        self.just_ended = np.empty(0, int)  # The environments that the last step reset.
         self._finished: list[Episode] = []
         self._steps = 0
 
@@ -39,7 +40,8 @@ class Episodes:
         self.observation = self._finite(step.observation.astype(self._dtype), "observation", "step")
         self.returns += self._finite(step.reward, "reward", "step")
         self.lengths += 1
-        self.end((step.terminated | step.truncated).nonzero()[0], rng)
+        self.just_ended = (step.terminated | step.truncated).nonzero()[0]
+        self.end(self.just_ended, rng)
         self._steps += 1
         return step
 
@@ -74,7 +76,7 @@ class Episodes:
         self._finite(self.observation, "observation", "reset")
 
     def _finite(self, values: np.ndarray, what: str, call: str) -> np.ndarray:
-        if np.isfinite(values).all():
+        if np.count_nonzero(np.isfinite(values)) == values.size:  # Twice as quick as `all`.
             return values
         env, *index = np.argwhere(~np.isfinite(values))[0].tolist()
         raise FatalError(

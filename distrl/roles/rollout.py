@@ -72,9 +72,9 @@ class Rollout:
         sequence.action[t], sequence.log_prob[t] = action, log_prob
         step = episodes.step(self._spaces.action.for_env(action), self._rng)
         sequence.reward[t] = step.reward
-        sequence.terminated[t], sequence.truncated[t] = step.terminated, step.truncated
+        if len(ended := episodes.just_ended):
+            sequence.terminated[t], sequence.truncated[t] = step.terminated, step.truncated
+            sequence.final_observation[t, ended] = step.observation[ended]
         if t == self._length - 1:
             sequence.final_observation[t] = step.observation
-        elif len(ended := (step.terminated | step.truncated).nonzero()[0]):
-            sequence.final_observation[t, ended] = step.observation[ended]
         return episodes.observation
