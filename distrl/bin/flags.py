@@ -115,7 +115,7 @@ def _with_flagfiles(values: flags.FlagValues, arguments: list[str]) -> list[str]
     return [line for raw, line in pairs if raw in arguments or line[:1] not in ("", "#")]
 
 
-def _convert(setting: Setting, text: str | bool) -> Any:
+def _convert(setting: Setting, text: Any) -> Any:
     value: Any = text
     if isinstance(text, str):
         try:

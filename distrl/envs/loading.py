@@ -110,7 +110,8 @@ def _batched_task_for(env: Any) -> type[BatchedTask] | None:
     """None for a subclass, a wrapper, rendering, or a model with state outside MuJoCo's own."""
     while type(env) in _REPRODUCED_WRAPPERS:
         env = env.env
-    task = TASKS.get(f"{type(env).__module__}.{type(env).__name__}")
+    module = type(env).__module__.removeprefix("gymnasium.envs.mujoco.")
+    task = TASKS.get(f"{module}.{type(env).__name__}")
     if task is None or env.render_mode == "human" or env.model.nplugin:
         return None
     return None if env.model.opt.enableflags else task

@@ -214,22 +214,19 @@ class Pusher(_Arm):
         return -miss - reach - self.control_cost(), False
 
 
-# By the full name of the gymnasium class that each reproduces.
+# By the module and name of the gymnasium class that each reproduces.
 TASKS: dict[str, type[BatchedTask]] = {
-    f"gymnasium.envs.mujoco.{module}_v5.{task.__name__}Env": task
-    for module, task in {
-        "ant": Ant,
-        "half_cheetah": HalfCheetah,
-        "hopper": Hopper,
-        "humanoid": Humanoid,
-        "humanoidstandup": HumanoidStandup,
-        "inverted_double_pendulum": InvertedDoublePendulum,
-        "inverted_pendulum": InvertedPendulum,
-        "pusher": Pusher,
-        "reacher": Reacher,
-        "swimmer": Swimmer,
-        "walker2d": Walker2d,
-    }.items()
+    "ant_v5.AntEnv": Ant,
+    "half_cheetah_v5.HalfCheetahEnv": HalfCheetah,
+    "hopper_v5.HopperEnv": Hopper,
+    "humanoid_v5.HumanoidEnv": Humanoid,
+    "humanoidstandup_v5.HumanoidStandupEnv": HumanoidStandup,
+    "inverted_double_pendulum_v5.InvertedDoublePendulumEnv": InvertedDoublePendulum,
+    "inverted_pendulum_v5.InvertedPendulumEnv": InvertedPendulum,
+    "pusher_v5.PusherEnv": Pusher,
+    "reacher_v5.ReacherEnv": Reacher,
+    "swimmer_v5.SwimmerEnv": Swimmer,
+    "walker2d_v5.Walker2dEnv": Walker2d,
 }
 
 

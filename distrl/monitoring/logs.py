@@ -63,9 +63,9 @@ def log_to(folder: Folder, role: str, *, background: bool = True) -> Iterator[No
         return
 
     done, lock = threading.Event(), threading.Lock()
-    with tempfile.NamedTemporaryFile("ab") as log:
-        os.dup2(log.fileno(), _STDERR)
-        unsent = open(log.name, "rb")  # noqa: SIM115 - The uploads outlive this block.
+    with tempfile.NamedTemporaryFile("ab") as spool:
+        os.dup2(spool.fileno(), _STDERR)
+        unsent = open(spool.name, "rb")  # noqa: SIM115 - The uploads outlive this block.
 
     def upload() -> None:
         with lock, contextlib.suppress(FatalError):  # A log is no reason to stop training.

@@ -132,6 +132,7 @@ class _TFAgentsPolicy(tf_policy.TFPolicy):
     def __init__(self, policy: Policy, spaces: Spaces, greedy: bool) -> None:
         observation_spec = tf.TensorSpec(spaces.observation.shape, tf.float32, "observation")
         space = spaces.action
+        limits: tuple[Any, Any, Any]
         if isinstance(space, Discrete):
             limits = (tf.int64, space.start, space.start + space.size - 1)
         else:

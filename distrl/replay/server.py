@@ -22,7 +22,9 @@ def serve(spec: ReplaySpec, network: NetworkConfig) -> Iterator[str]:
         # Reverb would share a port with another server, and split the clients with it.
         ports.require_free(network.port)
         port = ports.pick_free() if network.cluster_key else network.port
-        server = reverb.Server(_tables(spec), port, reverb.checkpointers.DefaultCheckpointer(_NOWHERE))
+        server = reverb.Server(
+            _tables(spec), port, reverb.checkpointers.DefaultCheckpointer(_NOWHERE)
+        )
         stack.callback(server.stop)
         if not network.insecure_open_port:
             ports.confine_to_loopback(port)

@@ -140,7 +140,7 @@ class Roster:
                 f"{heartbeat.name} must wait: all {len(protocol.MAILBOXES)} places are taken."
             )
             return
-        mailbox = heartbeat.mailbox if heartbeat.mailbox in free else free[0]
+        mailbox = heartbeat.mailbox if heartbeat.mailbox and heartbeat.mailbox in free else free[0]
         free.remove(mailbox)
         recipient = protocol.recipient(self._bulletin.incarnation, heartbeat.worker_id)
         now = self.clock()

@@ -89,7 +89,7 @@ def _encode(progress: Progress) -> bytes:
 
 
 def _decode(data: bytes, path: str) -> Progress:
-    with np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=False) as archive:
+    with np.load(io.BytesIO(data), allow_pickle=False) as archive:
         if damaged := archive.zip.testzip():
             raise ValueError(f"wrong checksum for {damaged}")
         header = json.loads(archive["header"].tobytes())
