@@ -11,10 +11,9 @@ def start(work: Callable[[], object]) -> threading.Thread:
 
 
 def repeat(work: Callable[[], object], period_secs: float, until: threading.Event) -> None:
-    """Calls `work` in the background, now and after every period."""
+    """Calls `work` in the background, after every period."""
 
     def loop() -> None:
-        work()
         while not until.wait(period_secs):
             work()
 

@@ -65,7 +65,7 @@ def run(
             threads.start(lambda reason=error: exit_after(secs, reason))  # type: ignore[misc]
         leaving.acquire()  # Never released: the first reason stands.
         try:
-            stack.__exit__(type(error) if error else None, error, None)
+            stack.__exit__(type(error) if error else None, error, error and error.__traceback__)
         except BaseException as failure:
             error = failure
         exit_after(0, error)

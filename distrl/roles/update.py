@@ -105,7 +105,8 @@ class Update:
     def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if self._strategy is None:
             return function  # It becomes part of the one program.
-        return tf.function(function, autograph=False, jit_compile=True)
+        # Traced anew for each replica, which has its own copies of the variables.
+        return lambda *args: tf.function(function, autograph=False, jit_compile=True)(*args)
 
     def _on_replicas(self, function: Callable[..., Any], *args: Any) -> Any:
         return self._strategy.run(function, args) if self._strategy else function(*args)

@@ -1,0 +1,127 @@
+"""Runs distrl's commands as users do, in real processes."""
+
+import contextlib
+import json
+import os
+import pathlib
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+
+REPOSITORY = pathlib.Path(__file__).parent.parent
+DEADLINE_SECS = 180
+
+
+def wait_for(condition, what, secs=DEADLINE_SECS):
+    deadline = time.monotonic() + secs
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"Timed out waiting for {what}."
+        time.sleep(0.02)
+    return value
+
+
+class Running:
+    def __init__(self, command, folder, number):
+        self._out, self._err = folder / f"{number}.out", folder / f"{number}.err"
+        path = os.pathsep.join(filter(None, [str(REPOSITORY), os.environ.get("PYTHONPATH")]))
+        with self._out.open("w") as out, self._err.open("w") as err:
+            self.process = subprocess.Popen(
+                command,
+                stdout=out,
+                stderr=err,
+                cwd=folder,
+                env=os.environ | {"PYTHONPATH": path},
+                start_new_session=True,
+            )
+
+    @property
+    def stdout(self):
+        return self._out.read_text()
+
+    @property
+    def stderr(self):
+        return self._err.read_text()
+
+    def wait(self, code=0):
+        assert self.process.wait(DEADLINE_SECS) == code, self.stderr
+        return self
+
+    def refused(self, *words):
+        """It ends with one line of error, which holds `words`."""
+        self.wait(2)
+        assert len(self.stderr.splitlines()) == 1, self.stderr
+        assert all(word in self.stderr for word in words), self.stderr
+        return self
+
+    def says(self, text):
+        wait_for(lambda: text in self.stdout + self.stderr, repr(text))
+
+    def children(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def child(self, name):
+        def find():
+            for child in self.children():
+                with contextlib.suppress(psutil.Error):
+                    if " ".join(child.cmdline()).startswith(f"distrl {name} "):
+                        return child
+
+        return wait_for(find, name)
+
+    def signal(self, number):
+        """To the whole group, as a terminal does."""
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, number)
+
+
+class Commands:
+    SMALL = ("--num_envs=8", "--envs_per_shard=2", "--collect_sequence_length=16")
+    SMALL += ("--minibatch_size=32", "--num_epochs=2", "--eval_episodes=2")  # 8 train steps each.
+    HOPPER = (*SMALL, "--env_name=Hopper-v5", "--num_iterations=150", "--eval_interval=400")
+
+    def __init__(self, folder):
+        self.folder, self.root = folder, folder / "run"
+        self._started = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for running in self._started:
+            running.signal(signal.SIGKILL)
+            running.process.wait()
+
+    def start(self, *arguments, module="distrl", prefix=()):
+        command = [*prefix, sys.executable, "-m", module, *map(str, arguments)]
+        self._started.append(Running(command, self.folder, len(self._started)))
+        return self._started[-1]
+
+    def start_train(self, *flags, **options):
+        return self.start("train", f"--root_dir={self.root}", *flags, **options)
+
+    def train(self, *flags, **options):
+        return self.start_train(*flags, **options).wait()
+
+    def lines(self, name="metrics.jsonl"):
+        path = self.root / name
+        whole_lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [json.loads(line) for line in whole_lines]
+
+    def reaches(self, iteration):
+        wait_for(lambda: len(self.lines()) >= iteration, f"iteration {iteration}")
+
+    def advances(self, iterations=3):
+        self.reaches(len(self.lines()) + iterations)
+
+    @property
+    def result(self):
+        return json.loads((self.root / "result.json").read_text())
+
+    def assert_same_as(self, other):
+        assert self.result["weights_sha256"] == other.result["weights_sha256"]
+        assert self.result["exactly_repeatable"]
+        iterations = [line["iteration"] for line in self.lines()]
+        assert iterations == list(range(1, other.result["iteration"] + 1))

@@ -1,0 +1,28 @@
+import os
+
+import hypothesis
+import pytest
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+from tests.commands import Commands
+
+hypothesis.settings.register_profile(
+    "quick", derandomize=True, max_examples=30, deadline=None, database=None
+)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture
+def distrl(tmp_path):
+    """Runs the real commands, with a run folder at `distrl.root`."""
+    with Commands(tmp_path) as commands:
+        yield commands
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory):
+    """A short, undisturbed run on the batched simulator. Tests must not change it."""
+    with Commands(tmp_path_factory.mktemp("finished")) as commands:
+        commands.first = commands.train(*Commands.HOPPER, "--num_actors=2")
+        yield commands

@@ -1,0 +1,35 @@
+"""Runs distrl with `file://` behaving as an object store: `python -m tests.object_store ...`.
+
+Nothing can be renamed, and a file shows what was written only once it is closed.
+"""
+
+import contextlib
+import io
+import os
+import pathlib
+
+from distrl.bin import main
+from distrl.launch import runtime
+
+
+@contextlib.contextmanager
+def open_object(url, mode):
+    path = pathlib.Path(url.removeprefix("file://"))
+    stream = io.BytesIO(path.read_bytes() if mode != "wb" and path.exists() else b"")
+    stream.seek(0, io.SEEK_END if mode == "ab" else io.SEEK_SET)
+    yield stream
+    if mode != "rb":
+        upload = pathlib.Path(f"upload-{os.getpid()}-{id(stream)}")
+        upload.write_bytes(stream.getvalue())
+        upload.replace(path)
+
+
+def rename(*_):
+    raise AssertionError("An object store cannot rename.")
+
+
+if __name__ == "__main__":
+    runtime.prepare()
+    gfile = runtime.load("tensorflow").io.gfile
+    gfile.GFile, gfile.rename = open_object, rename
+    main.main()

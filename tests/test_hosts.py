@@ -1,0 +1,143 @@
+"""Who can reach the replay server, from hosts in network namespaces."""
+
+import errno
+import os
+import socket
+import ssl
+import stat
+import subprocess
+import sys
+
+import pytest
+
+from distrl.core.errors import FatalError
+from distrl.core.network_config import NetworkConfig
+from distrl.replay import cluster_key, ports, server, tls
+from experiments.soak import hosts
+from tests.commands import Commands, wait_for
+
+ADDRESS = f"--replay_buffer_server_address={hosts.HUB_ADDRESS}:8008"
+
+
+@pytest.fixture
+def network():
+    if not hosts.available():
+        pytest.skip("Network namespaces take root.")
+    with hosts.Network() as network:
+        yield network
+
+
+@pytest.fixture
+def key(tmp_path):
+    cluster_key.generate(str(tmp_path / "cluster.key"))
+    return str(tmp_path / "cluster.key")
+
+
+def reaches(host, address, port):
+    code = f"import socket; socket.create_connection(({address!r}, {port}), 5)"
+    return (
+        subprocess.run([*host.prefix, sys.executable, "-c", code], capture_output=True).returncode
+        == 0
+    )
+
+
+def listening_ports(host):
+    table = subprocess.check_output([*host.prefix, "ss", "-Hltn"], text=True)
+    return {int(line.split()[3].rpartition(":")[2]) for line in table.splitlines()}
+
+
+def test_by_default_no_port_can_be_reached_from_another_host(distrl, network):
+    stranger = network.add_host()
+    distrl.start_train(*Commands.HOPPER, "--num_iterations=1e6", prefix=network.hub.prefix)
+    distrl.reaches(1)
+    (port,) = listening_ports(network.hub)
+    assert reaches(network.hub, "127.0.0.1", port)
+    assert not reaches(stranger, hosts.HUB_ADDRESS, port)
+
+    distrl.start("replay", "--insecure_open_port", prefix=network.hub.prefix)
+    wait_for(lambda: reaches(stranger, hosts.HUB_ADDRESS, 8008), "the port opened on purpose")
+
+
+def test_a_kernel_that_cannot_confine_the_port_is_refused(monkeypatch):
+    def refuse(_):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(ports, "_bind_to_loopback", refuse)
+    serving = server.serve((), NetworkConfig(reverb_port=ports.pick_free()))
+    with pytest.raises(FatalError, match=r"SO_BINDTODEVICE .* --insecure_open_port"), serving:
+        pass
+
+
+def test_only_the_key_lets_a_host_in_and_a_partition_changes_nothing(
+    distrl, finished_run, network, key
+):
+    near, far = network.add_host(), network.add_host()
+    far.delay_secs = 0.02
+    flags = (f"--root_dir={distrl.root}", f"--cluster_key={key}", "--num_actors=2")
+    learner = distrl.start("learner", *flags, *Commands.HOPPER, prefix=network.hub.prefix)
+    distrl.start("keygen", "other.key").wait()
+    distrl.start("actor", ADDRESS, prefix=far.prefix).refused("needs --cluster_key")
+    distrl.start("actor", ADDRESS, "--cluster_key=other.key", prefix=far.prefix).refused(
+        "different key"
+    )
+    (private_port,) = listening_ports(network.hub) - {8008}
+    assert not reaches(far, hosts.HUB_ADDRESS, private_port)
+
+    actors = [
+        distrl.start("actor", ADDRESS, f"--cluster_key={key}", prefix=host.prefix)
+        for host in (near, far)
+    ]
+    distrl.reaches(10)
+    far.cut = True
+    learner.says("Lost actor-")
+    learner.wait()
+    actors[0].wait()
+    distrl.assert_same_as(finished_run)
+    with open(key) as file:
+        secret = file.read().splitlines()[-2].encode()
+    assert not any(secret in path.read_bytes() for path in distrl.root.rglob("*") if path.is_file())
+
+
+def test_the_gateway_passes_nothing_from_a_client_without_the_key(key, tmp_path):
+    cluster_key.generate(other := str(tmp_path / "other.key"))
+    port = ports.pick_free()
+    with (
+        socket.create_server(("127.0.0.1", 0)) as inner,
+        tls.gateway(key, port, inner.getsockname()[1]),
+    ):
+        for certificate in (None, other):
+            context = ssl.create_default_context(cafile=key)
+            context.check_hostname = False
+            if certificate:
+                context.load_cert_chain(certificate)
+            connection = socket.create_connection(("127.0.0.1", port), 5)
+            with pytest.raises(OSError), context.wrap_socket(connection) as client:
+                client.sendall(b"intruder")
+                client.recv(1)
+
+        with (
+            tls.tunnel(key, f"127.0.0.1:{port}") as address,
+            socket.socket(socket.AF_UNIX) as client,
+        ):
+            path = address.removeprefix("unix:")
+            assert stat.S_IMODE(os.stat(os.path.dirname(path)).st_mode) == 0o700
+            client.connect(path)
+            client.sendall(b"member")
+            inner.settimeout(10)
+            accepted, (source, _) = inner.accept()
+            assert (accepted.recv(100), source) == (b"member", "127.0.0.2")
+
+
+def test_a_key_is_private_and_never_overwritten(key, tmp_path):
+    assert stat.S_IMODE(os.stat(key).st_mode) == 0o600
+    with pytest.raises(FatalError, match="File exists"):
+        cluster_key.generate(key)
+    (tmp_path / "junk").write_text("junk")
+    with pytest.raises(FatalError, match="not a key made by"):
+        cluster_key.tls_context(str(tmp_path / "junk"), server=True)
+
+
+def test_a_key_is_refused_by_a_server_that_has_none(key):
+    port = ports.pick_free()
+    with server.serve((), NetworkConfig(reverb_port=port)), pytest.raises(FatalError, match="TLS"):
+        tls.check_access(key, f"127.0.0.1:{port}")

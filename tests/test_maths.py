@@ -1,0 +1,117 @@
+import math
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tensorflow_probability as tfp
+from hypothesis import given
+from hypothesis import strategies as st
+
+from distrl.networks.value import ValueNetwork
+from distrl.ops.adam import Adam
+from distrl.ops.distributions import Categorical, Gaussian
+from distrl.ops.moments import Moments
+from distrl.ops.returns import generalized_advantages
+
+seeds = st.integers(0, 2**31)
+
+
+def column(*values, dtype=np.float32):
+    return tf.constant(np.array(values, dtype)[:, None])
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_advantages_bootstrap_at_time_limits_and_not_at_terminations(compiled):
+    function = tf.function(generalized_advantages, jit_compile=True)
+    advantages = (function if compiled else generalized_advantages)(
+        reward=column(1, 1, 1, 1, 1, 1),
+        value=column(2, 4, 2, 4, 2, 4),
+        final_value=column(99, 10, 99, 10, 10, 20),
+        truncated=column(0, 1, 0, 0, 1, 0, dtype=bool),
+        terminated=column(0, 0, 0, 1, 1, 0, dtype=bool),
+        discount=0.5,
+        lambda_value=0.5,
+    )
+    # One-step errors: 1, 2 (time limit), 1, -3 (terminated), -1 (both), 7 (end of sequence).
+    np.testing.assert_allclose(advantages[:, 0], [1.5, 2, 0.25, -3, -1, 7])
+
+
+@given(seeds, st.integers(1, 12), st.floats(0, 1))
+def test_lambda_one_gives_the_discounted_return_of_each_episode(seed, length, discount):
+    rng = np.random.default_rng(seed)
+    reward, value, final = rng.normal(size=(3, length, 2)).astype(np.float32)
+    terminated, truncated = rng.random((2, length, 2)) < 0.2
+
+    def return_from(t, b):
+        if terminated[t, b]:
+            return reward[t, b]
+        is_cut = truncated[t, b] or t == length - 1
+        return reward[t, b] + discount * (final[t, b] if is_cut else return_from(t + 1, b))
+
+    advantages = generalized_advantages(
+        reward=tf.constant(reward),
+        value=value,
+        final_value=final,
+        terminated=terminated,
+        truncated=truncated,
+        discount=discount,
+        lambda_value=1.0,
+    )
+    expected = [[return_from(t, b) for b in range(2)] for t in range(length)]
+    np.testing.assert_allclose(advantages + value, expected, atol=1e-4)
+
+
+@given(seeds, st.lists(st.integers(1, 30), min_size=1, max_size=6), st.floats(-1e6, 1e6))
+def test_merged_moments_equal_those_of_all_samples(seed, sizes, offset):
+    rng = np.random.default_rng(seed)
+    parts = [rng.normal(offset, 3, (size, 2, 2)) for size in sizes]
+    merged = Moments.empty((2, 2))
+    for part in parts:
+        merged = merged.merge(Moments.of(part))
+    assert merged.size == sum(sizes)
+    np.testing.assert_allclose(merged.mean, np.concatenate(parts).mean(0), atol=1e-8)
+    np.testing.assert_allclose(merged.variance, np.concatenate(parts).var(0), atol=1e-6)
+
+
+@given(seeds)
+def test_distributions_agree_with_tensorflow_probability(seed):
+    mean, action = np.random.default_rng(seed).normal(size=(2, 5, 3)).astype(np.float32)
+    gaussian = tfp.distributions.MultivariateNormalDiag(mean, np.exp(mean[0]))
+    categorical = tfp.distributions.Categorical(mean)
+    for ours, theirs, sample in [
+        (Gaussian(mean, mean[0]), gaussian, action),
+        (Categorical(mean), categorical, action.argmax(1)),
+    ]:
+        np.testing.assert_allclose(ours.log_prob(sample), theirs.log_prob(sample), rtol=1e-4)
+        np.testing.assert_allclose(ours.entropy() + np.zeros(5), theirs.entropy(), atol=1e-4)
+        np.testing.assert_array_equal(ours.sample(tf.zeros((5, 3))), theirs.mode())
+
+
+def test_categorical_samples_follow_the_softmax():
+    distribution = Categorical(tf.math.log([[0.7, 0.2, 0.1]]))
+    samples = distribution.sample(Categorical.noise([1, 2], [50_000, 3]))
+    np.testing.assert_allclose(np.bincount(samples) / 50_000, [0.7, 0.2, 0.1], atol=0.01)
+
+
+@pytest.mark.parametrize("max_norm", [None, 0.5])
+def test_adam_agrees_with_keras(max_norm):
+    ours, theirs = tf.Variable([1.0, -2.0]), tf.Variable([1.0, -2.0])
+    adam = Adam("adam", [ours], max_norm)
+    keras = tf.keras.optimizers.Adam(0.1, epsilon=1e-5, global_clipnorm=max_norm, jit_compile=False)
+    for gradient in np.random.default_rng(0).normal(size=(20, 2)).astype(np.float32):
+        norm = adam.apply([tf.constant(gradient)], tf.constant(0.1))
+        keras.apply_gradients([(tf.constant(gradient), theirs)])
+        assert norm.numpy() == pytest.approx(math.hypot(*gradient))
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+@given(seeds, st.floats(0.1, 1e3))
+def test_rescaling_values_keeps_predictions_and_normalizes_targets(seed, scale):
+    rng = np.random.default_rng(seed)
+    network, features = ValueNetwork(3, (8,), rng), rng.normal(size=(5, 3)).astype(np.float32)
+    before, returns = network(features), tf.constant(rng.normal(scale, scale, 50), tf.float32)
+    network.rescale(returns)
+    normalized = network.normalize(returns).numpy()
+    assert (normalized.mean(), normalized.std()) == pytest.approx((0, 1), abs=1e-4)
+    network.rescale(2 * returns)
+    np.testing.assert_allclose(network(features), before, atol=1e-5 * max(scale, 1))

@@ -1,0 +1,100 @@
+import gymnasium
+import mujoco
+import numpy as np
+import pytest
+
+from distrl.envs import loading
+
+NAMES = [
+    f"{name}-v5"
+    for name in (
+        "Ant HalfCheetah Hopper Humanoid HumanoidStandup InvertedDoublePendulum "  # noqa: SIM905
+        "InvertedPendulum Pusher Reacher Swimmer Walker2d"
+    ).split()
+]
+NO_POSITIONS = {"exclude_current_positions_from_observation": False}
+OPTIONS = [
+    ("Hopper-v5", {"terminate_when_unhealthy": False, "healthy_reward": 3, **NO_POSITIONS}),
+    ("Ant-v5", {"include_cfrc_ext_in_observation": False, "main_body": "aux_1", **NO_POSITIONS}),
+    ("Humanoid-v5", {"include_cvel_in_observation": False, "frame_skip": 3}),
+    ("Reacher-v5", {"reward_dist_weight": 4}),
+]
+
+
+def register(name, kwargs=None, **changes):
+    spec = gymnasium.spec(name)
+    env_id = f"Variant{len(gymnasium.registry)}-v0"
+    fields = {"entry_point": spec.entry_point, "max_episode_steps": 70, "kwargs": kwargs or {}}
+    gymnasium.register(env_id, **fields | changes)
+    return env_id
+
+
+def make(name, count):
+    task = loading.load(name)
+    assert task.simulator == "mujoco.batch"
+    return task.make(count, lambda: None)
+
+
+@pytest.mark.parametrize(("name", "kwargs"), [(name, {}) for name in NAMES] + OPTIONS)
+def test_observations_rewards_and_episode_ends_match_gymnasium(name, kwargs):
+    env_id = register(name, kwargs)
+    batch, stock = make(env_id, 3), [gymnasium.make(env_id) for _ in range(3)]
+    rng, space, episodes = np.random.default_rng(0), stock[0].action_space, 0
+
+    def reset(index):
+        # From equal generators, both must draw the same first state.
+        stock[index].unwrapped.np_random = np.random.default_rng([index, episodes])
+        ours = batch.reset(np.array([index]), np.random.default_rng([index, episodes]))
+        np.testing.assert_allclose(ours[0], stock[index].reset()[0], atol=1e-12)
+
+    for index in range(3):
+        reset(index)
+    for _ in range(160):
+        action = rng.uniform(space.low, space.high, (3, *space.shape)).astype(np.float32)
+        step = batch.step(action)
+        for index, env in enumerate(stock):
+            observation, reward, terminated, truncated, _ = env.step(action[index])
+            np.testing.assert_allclose(step.observation[index], observation, rtol=1e-7, atol=1e-7)
+            # gymnasium squares the action in float32.
+            assert step.reward[index] == pytest.approx(reward, rel=1e-6, abs=1e-6)
+            assert (step.terminated[index], step.truncated[index]) == (terminated, truncated)
+            if terminated or truncated:
+                episodes += 1
+                reset(index)
+    assert episodes >= 6
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_saved_state_goes_on_bit_for_bit_in_another_batch(name):
+    original, other, rng = make(name, 2), make(name, 2), np.random.default_rng(0)
+    actions = rng.uniform(-0.4, 0.4, (60, *original.ctrl.shape))
+    for batch in (original, other):
+        batch.reset(np.arange(2), rng)
+        for action in actions[:30]:
+            batch.step(action)
+    original.reset(np.array([1]), rng)
+    other.restore(original.save())
+    for action in actions[30:]:
+        np.testing.assert_equal(other.step(action), original.step(action))
+
+
+def test_what_the_batched_path_cannot_reproduce_runs_in_gymnasium():
+    from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
+
+    class Subclass(HopperEnv):
+        pass
+
+    wrapped = (gymnasium.wrappers.ClipAction.wrapper_spec(),)
+    for name in (
+        register("Hopper-v5", entry_point=Subclass),
+        register("Hopper-v5", additional_wrappers=wrapped),
+        "Hopper-v4",
+    ):
+        assert loading.load(name).simulator == "gymnasium"
+    assert loading.load("Hopper-v5", stock=True).simulator == "gymnasium"
+
+
+def test_the_engine_spends_no_time_on_its_own_profiling():
+    batch = make("Ant-v5", 1)
+    batch.step(np.zeros((1, 8)))
+    assert batch.sim.get_data(0).timer[mujoco.mjtTimer.mjTIMER_STEP].duration == 0

@@ -1,0 +1,161 @@
+import json
+import math
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from distrl.algorithms.ppo import PPO, Samples
+from distrl.core.config import Config
+from distrl.core.policy import NamedVariables
+from distrl.core.sequence import empty_sequence
+from distrl.core.spaces import Box, Spaces
+from distrl.roles.update import Update
+from tests.commands import REPOSITORY
+
+SPACES = Spaces(Box(-np.ones(3), np.ones(3)), Box(-np.ones(2, "f"), np.ones(2, "f")))
+SMALL = {"num_envs": 4, "collect_sequence_length": 16, "minibatch_size": 16, "num_epochs": 3}
+
+
+def make(**settings):
+    return PPO(Config.from_dict(SMALL | settings), SPACES)
+
+
+def batch_from(policy):
+    rng, batch = np.random.default_rng(0), empty_sequence(SPACES, 16, 4)
+    for column in (batch.observation, batch.final_observation, batch.reward):
+        column[:] = rng.normal(size=column.shape)
+    batch.terminated[5, 0] = batch.truncated[9, 1] = True
+    step = policy.step(batch.observation, (), policy.noise([1, 2], [64]))
+    batch.action[:] = np.reshape(step.action, batch.action.shape)
+    batch.log_prob[:] = np.reshape(step.log_prob, batch.log_prob.shape)
+    return batch
+
+
+def weights_after_one_iteration(algorithm, strategy=None):
+    batch = batch_from(algorithm.policy)
+    Update(algorithm, strategy, batch, seed=1)(batch, 0)
+    return np.concatenate([a.ravel() for a in NamedVariables(algorithm.variables).read().values()])
+
+
+def test_the_loss_worked_out_by_hand():
+    ppo = make(value_clipping=0.5, entropy_regularization=0.1, value_pred_loss_coef=2.0)
+    features, action = tf.zeros((4, 3)), tf.zeros((4, 2))  # Means and values are then 0.
+    log_prob = -2 * math.log(0.5 * math.sqrt(2 * math.pi))
+    ratios = tf.constant([1.5, 0.5, 1.5, 1.1])
+    loss, metrics = ppo.loss(
+        Samples(
+            features,
+            action,
+            old_log_prob=log_prob - tf.math.log(ratios),
+            advantage=tf.constant([1.0, -1.0, -1.0, 1.0]),
+            old_value=tf.constant([0.0, 2.0, 2.0, 0.0]),
+            value_target=tf.constant([1.0, -1.0, 2.0, 0.0]),
+        )
+    )
+    policy_loss = -(1.2 - 0.8 - 1.5 + 1.1) / 4
+    value_loss = (1 + 2.5**2 + 4 + 0) / 4
+    entropy = 1 - log_prob
+    assert float(metrics["policy_loss"]) == pytest.approx(policy_loss, abs=1e-6)
+    assert float(metrics["value_loss"]) == pytest.approx(value_loss)
+    assert float(metrics["clip_fraction"]) == 0.75
+    assert float(loss) == pytest.approx(policy_loss + 2 * value_loss - 0.1 * entropy)
+
+
+def test_the_first_importance_ratio_is_one():
+    ppo = make(minibatch_size=None, num_epochs=1)
+    batch = batch_from(ppo.policy)
+    metrics = Update(ppo, None, batch, seed=1)(batch, 0)
+    assert metrics["kl"] == pytest.approx(0, abs=1e-6) and metrics["clip_fraction"] == 0
+
+
+def test_each_epoch_is_a_permutation_of_its_own():
+    update = Update(make(), None, empty_sequence(SPACES, 16, 4), seed=1)
+    epochs = np.concatenate([update.permutations(i).reshape(3, 64) for i in range(2)])
+    assert (np.sort(epochs) == np.arange(64)).all()
+    assert len(np.unique(epochs, axis=0)) == 6
+
+
+def test_the_compiled_update_equals_plain_eager_steps():
+    ppo = make()
+    batch, (objective,) = batch_from(ppo.policy), ppo.objectives
+    prepared, _ = ppo.prepare(tf.nest.map_structure(tf.constant, batch))
+    for epoch in Update(make(), None, batch, seed=1).permutations(0):
+        samples = ppo.samples(prepared)
+        for (indices,) in epoch:
+            with tf.GradientTape() as tape:
+                loss, _ = ppo.loss(Samples(*(tf.gather(column, indices) for column in samples)))
+            gradients = tape.gradient(loss, objective.optimizer.targets)
+            objective.optimizer.apply(gradients, ppo.learning_rate(0))
+    expected = np.concatenate([variable.numpy().ravel() for variable in ppo.variables])
+    np.testing.assert_allclose(weights_after_one_iteration(make()), expected, atol=1e-4)
+
+
+def test_the_learning_rate_decays_linearly():
+    ppo = make(learning_rate=0.4, num_iterations=4)
+    assert [ppo.learning_rate(i) for i in range(4)] == pytest.approx([0.4, 0.3, 0.2, 0.1])
+
+
+def test_every_setting_of_the_update_changes_it():
+    base = {"learning_rate": 0.01}
+    changes = [
+        {},
+        {"importance_ratio_clipping": 0},
+        {"lambda_value": 0.5},
+        {"discount_factor": 0.5},
+        {"use_gae": False},
+        {"use_td_lambda_return": False},
+        {"entropy_regularization": 0.5},
+        {"value_pred_loss_coef": 0.01},
+        {"gradient_clipping": None},
+        {"value_clipping": 0.01},
+    ]
+    results = np.array([weights_after_one_iteration(make(**base | each)) for each in changes])
+    distances = np.abs(results[:, None] - results[None]).max(axis=-1)
+    assert (distances + np.eye(len(changes)) > 1e-3).all()
+
+
+def replica_report(count):
+    """Runs in a process of its own, since devices can be set up only once."""
+    from distrl.launch.devices import open_devices
+
+    settings = {"strategy": "mirrored", "num_replicas": count}
+    strategy = open_devices(Config.from_dict(SMALL | settings)).strategy
+    with strategy.scope():
+        ppo = make()
+    weights = weights_after_one_iteration(ppo, strategy)
+    copies = [strategy.experimental_local_results(variable) for variable in ppo.variables]
+    graph = Update(ppo, strategy, empty_sequence(SPACES, 16, 4), seed=1).program.graph
+    definition = graph.as_graph_def(add_shapes=True)
+    nodes = [*definition.node, *(n for f in definition.library.function for n in f.node_def)]
+    shapes = [shape for node in nodes for shape in node.attr["_output_shapes"].list.shape]
+    kinds = [node.attr["T"].type for node in nodes]
+    report = {
+        "weights": weights.tolist(),
+        "copies": len(copies[0]),
+        "copies_agree": all(np.array_equal(each[0], copy) for each in copies for copy in each),
+        "operations": sorted({node.op for node in nodes}),
+        "static": all(dim.size >= 0 for shape in shapes for dim in shape.dim),
+        "types": sorted({tf.as_dtype(kind).name for kind in kinds if kind}),
+    }
+    print(json.dumps(report))
+
+
+@pytest.mark.parametrize("count", [1, 2, 8])
+def test_replicas_make_the_same_update_from_operations_that_a_tpu_has(count):
+    code = f"from tests.test_ppo import replica_report; replica_report({count})"
+    run = subprocess.run([sys.executable, "-c", code], cwd=REPOSITORY, capture_output=True)
+    assert run.returncode == 0, run.stderr.decode()
+    report = json.loads(run.stdout)
+    np.testing.assert_allclose(report["weights"], weights_after_one_iteration(make()), atol=2e-5)
+    assert report["copies"] == count and report["copies_agree"]
+    assert report["static"] and set(report["types"]) <= {"float32", "int32", "bool", "resource"}
+    host_only = ("Reverb", "PyFunc", "Summary", "Print", "String", "Assert")
+    assert not [op for op in report["operations"] if any(word in op for word in host_only)]
+
+
+def test_on_one_device_an_iteration_is_one_xla_program():
+    program = Update(make(), None, empty_sequence(SPACES, 16, 4), seed=1).program
+    assert program.function_def.attr["_XlaMustCompile"].b
