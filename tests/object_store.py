@@ -28,8 +28,13 @@ def rename(*_):
     raise AssertionError("An object store cannot rename.")
 
 
+def for_the_store(fake, real):
+    return lambda path, *args, **kwargs: (fake if "://" in path else real)(path, *args, **kwargs)
+
+
 if __name__ == "__main__":
     runtime.prepare()
     gfile = runtime.load("tensorflow").io.gfile
-    gfile.GFile, gfile.rename = open_object, rename
+    for name, fake in {"GFile": open_object, "rename": rename}.items():
+        setattr(gfile, name, for_the_store(fake, getattr(gfile, name)))
     main.main()

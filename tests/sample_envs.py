@@ -2,6 +2,7 @@
 
 import os
 import pathlib
+import threading
 import time
 
 import gymnasium
@@ -18,6 +19,7 @@ class Counter(gymnasium.Env):
     def __init__(self, terminates_at=None, fault=None, step_secs=0.0):
         self._terminates_at, self._fault, self._step_secs = terminates_at, fault, step_secs
         self._observation, self._total_steps = np.zeros(2), 0
+        self._thread = threading.current_thread()
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -26,6 +28,7 @@ class Counter(gymnasium.Env):
 
     def step(self, action):
         assert self.action_space.contains(action)
+        assert threading.current_thread() is self._thread, "Renderers are tied to their thread."
         time.sleep(self._step_secs)
         self._total_steps += 1
         self._observation[:] = self._observation[0] + 1, action[0]

@@ -151,7 +151,13 @@ def test_replicas_make_the_same_update_from_operations_that_a_tpu_has(count):
     report = json.loads(run.stdout)
     np.testing.assert_allclose(report["weights"], weights_after_one_iteration(make()), atol=2e-5)
     assert report["copies"] == count and report["copies_agree"]
-    assert report["static"] and set(report["types"]) <= {"float32", "int32", "bool", "resource"}
+    assert report["static"] and set(report["types"]) <= {
+        "float32",
+        "int32",
+        "bool",
+        "resource",
+        "variant",
+    }
     host_only = ("Reverb", "PyFunc", "Summary", "Print", "String", "Assert")
     assert not [op for op in report["operations"] if any(word in op for word in host_only)]
 

@@ -34,13 +34,11 @@ class Policy(Protocol):
 
 
 class NamedVariables:
-    """Moves the values of variables to and from arrays, by name and in one call."""
+    """Moves the values of variables to and from arrays, by name."""
 
     def __init__(self, variables: Iterable[tf.Variable]) -> None:
         self._variables = {name_of(variable): variable for variable in variables}
-        specs = [tf.TensorSpec(v.shape, v.dtype) for v in self._variables.values()]
         self._read = tf.function(self._read_all, autograph=False).get_concrete_function()
-        self._assign = tf.function(self._assign_all, autograph=False).get_concrete_function(*specs)
 
     @property
     def names(self) -> list[str]:
@@ -50,14 +48,11 @@ class NamedVariables:
         return {name: value.numpy() for name, value in zip(self.names, self._read(), strict=True)}
 
     def assign(self, values: Arrays) -> None:
-        self._assign(*[tf.constant(values[name]) for name in self._variables])
+        for name, variable in self._variables.items():
+            variable.assign(values[name], read_value=False)
 
     def _read_all(self) -> list[tf.Tensor]:
         return [variable.read_value() for variable in self._variables.values()]
-
-    def _assign_all(self, *values: tf.Tensor) -> None:
-        for variable, value in zip(self._variables.values(), values, strict=True):
-            variable.assign(value, read_value=False)
 
 
 def name_of(variable: tf.Variable) -> str:

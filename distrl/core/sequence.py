@@ -24,6 +24,11 @@ class Sequence(NamedTuple):
     # the last step. Zero elsewhere.
     final_observation: Any
 
+    @classmethod
+    def join(cls, parts: list["Sequence"]) -> "Sequence":
+        """The environments of all `parts` side by side."""
+        return cls(*(np.concatenate(column, axis=1) for column in zip(*parts, strict=True)))
+
 
 def empty_sequence(spaces: Spaces, length: int, num_envs: int) -> Sequence:
     """A sequence of zeros. It also serves as the description of shapes and types."""

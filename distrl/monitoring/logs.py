@@ -30,6 +30,7 @@ def take_over_stderr() -> None:
     to_log.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     logging.basicConfig(handlers=[to_log], force=True)
     logging.captureWarnings(True)
+    logging.raiseExceptions = False  # A full disk is reported once, by whoever needed it.
     logging.getLogger("distrl").setLevel(logging.DEBUG)
     logging.getLogger("distrl").handlers = [_to_console()]
     faulthandler.enable(sys.stderr, all_threads=False)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import socket
+import stat
 from collections.abc import Iterator
 
 from distrl.core.errors import FatalError
@@ -65,15 +66,23 @@ def _bind_to_loopback(each: socket.socket) -> socket.socket:
     return each
 
 
+def hang_up(port: int) -> None:
+    """Shuts this process's sockets on `port`. Reverb would wait seconds for its clients to."""
+    for _ in range(2):  # A client may get back in before the listening socket's turn.
+        for each in _own_sockets(port):
+            with contextlib.suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+
+
 def _own_sockets(port: int) -> Iterator[socket.socket]:
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         try:
-            borrowed = socket.socket(fileno=descriptor)
+            copy = os.dup(descriptor)  # Its owner may close the original at any moment.
         except OSError:
-            continue  # Not a socket, or closed meanwhile.
-        try:
-            is_internet = borrowed.family in (socket.AF_INET, socket.AF_INET6)
-            if is_internet and borrowed.getsockname()[1] == port:
-                yield borrowed
-        finally:
-            borrowed.detach()
+            continue
+        if not stat.S_ISSOCK(os.fstat(copy).st_mode):
+            os.close(copy)
+            continue
+        with socket.socket(fileno=copy) as each:
+            if each.family in (socket.AF_INET, socket.AF_INET6) and each.getsockname()[1] == port:
+                yield each

@@ -26,6 +26,7 @@ def serve(spec: ReplaySpec, network: NetworkConfig) -> Iterator[str]:
             _tables(spec), port, reverb.checkpointers.DefaultCheckpointer(_NOWHERE)
         )
         stack.callback(server.stop)
+        stack.callback(ports.hang_up, port)
         if not network.insecure_open_port:
             ports.confine_to_loopback(port)
         if network.cluster_key:

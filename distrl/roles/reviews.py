@@ -17,7 +17,7 @@ from distrl.roles.roster import Roster
 logger = logging.getLogger(__name__)
 
 _BACKLOG_SECS = 30.0
-_ABSENCE_SECS = 5.0  # How long to wait for an evaluator before doing its work here.
+_ABSENCE_SECS = 10.0  # How long to wait for an evaluator before doing its work here.
 _PATIENCE_SECS = 3.0
 
 Reviewer = Callable[[Review, bytes], Verdict]
@@ -71,7 +71,7 @@ class Reviews:
     def finish(self) -> None:
         """Waits for every request. The environments' watchdogs bound how long each can take."""
         with self._lock:
-            if not self._lock.wait_for(self._done, timeout=5):
+            if not self._lock.wait_for(self._done, timeout=_ABSENCE_SECS + 5):
                 logger.warning("Waiting for the last exports and evaluations.")
                 self._lock.wait_for(self._done)
 

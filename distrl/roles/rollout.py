@@ -3,19 +3,17 @@
 import numpy as np
 import tensorflow as tf
 
+from distrl.core.inline import inline
 from distrl.core.policy import Policy
 from distrl.core.sequence import Sequence, empty_sequence
 from distrl.core.spaces import Spaces
 from distrl.roles.episodes import Episodes
 
-# Faster than the default on small operations, and keeps the environments on the calling thread.
-_EXECUTOR = "SINGLE_THREADED_EXECUTOR"
-
 
 class Rollout:
     """The whole loop is one graph that calls back into the environments.
 
-    That costs a fifth of calling a `tf.function` at every step.
+    That costs a fraction of calling a `tf.function` at every step.
     """
 
     def __init__(
@@ -25,8 +23,7 @@ class Rollout:
         self._length, self._num_envs = length, num_envs
         space = spaces.observation
         inputs = tf.TensorSpec([num_envs, *space.shape], space.dtype), tf.TensorSpec([2], tf.int32)
-        with tf.experimental.function_executor_type(_EXECUTOR):
-            self._loop = tf.function(self._graph, autograph=False).get_concrete_function(*inputs)
+        self._loop = inline(self._graph, *inputs)
 
     def __call__(self, episodes: Episodes, rng: np.random.Generator) -> Sequence:
         """All randomness, the policy's and the resets', comes from `rng`."""
@@ -35,8 +32,7 @@ class Rollout:
         self._error: BaseException | None = None
         seed = rng.integers(2**31, size=2, dtype=np.int32)
         try:
-            with tf.experimental.function_executor_type(_EXECUTOR):
-                self._loop(tf.constant(episodes.observation), tf.constant(seed))
+            self._loop(episodes.observation, seed)
         except Exception:
             if self._error is None:
                 raise
@@ -44,7 +40,7 @@ class Rollout:
             raise self._error
         return self._sequence
 
-    def _graph(self, observation: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    def _graph(self, observation: tf.Tensor, seed: tf.Tensor) -> list[tf.Tensor]:
         noise = self._policy.noise(seed, [self._length, self._num_envs])
         noise = tf.zeros_like(noise) if self._greedy else noise
 
@@ -57,7 +53,7 @@ class Rollout:
             return t + 1, following, step.state
 
         start = (0, observation, self._policy.initial_state(self._num_envs))
-        return tf.while_loop(lambda t, *_: t < self._length, body, start)[0]
+        return [tf.while_loop(lambda t, *_: t < self._length, body, start)[0]]
 
     def _guarded_step(self, t: np.ndarray, action: np.ndarray, log_prob: np.ndarray) -> np.ndarray:
         try:

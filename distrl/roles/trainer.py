@@ -75,8 +75,7 @@ class Trainer:
     def train(self, before: Progress, answers: list[Answer]) -> Trained:
         """Everything is merged in shard order, so nothing depends on who answered first."""
         config, iteration = self._config, before.iteration + 1
-        columns = zip(*(answer.sequence for answer in answers), strict=True)
-        batch = Sequence(*(np.concatenate(column, axis=1) for column in columns))
+        batch = Sequence.join([answer.sequence for answer in answers])
         metrics = self.update(batch, before.iteration)
         observations = functools.reduce(
             Moments.merge, (answer.observations for answer in answers), before.observations

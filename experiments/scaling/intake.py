@@ -1,0 +1,131 @@
+"""The real server and the learner's real data path, fed by actors that simulate nothing.
+
+Each round the learner receives and joins every shard's sequence, merges the normalizer's
+statistics and sends new weights to every actor. Only the gradient steps are left out.
+"""
+
+import contextlib
+import functools
+import json
+import multiprocessing
+import os
+import pathlib
+import tempfile
+import time
+
+import numpy as np
+import psutil
+
+from distrl.core import protocol
+from distrl.core.config import Config
+from distrl.core.network_config import NetworkConfig
+from distrl.core.progress import Progress
+from distrl.core.replay_spec import on_policy_queues
+from distrl.core.sequence import Sequence, empty_sequence
+from distrl.core.spaces import Box, Spaces
+from distrl.launch import runtime
+from distrl.launch.supervisor import Role, Supervisor
+from distrl.ops.moments import Moments
+from distrl.replay import ports
+
+ACTORS = 8
+WEIGHT_BYTES = {"small": 24_000, "10 MB": 10_000_000}
+SPACES = Spaces(Box(-np.ones(17), np.ones(17)), Box(-np.ones(6), np.ones(6)))  # HalfCheetah's.
+CONFIG = Config(num_envs=16 * ACTORS, num_iterations=10**9, policy_lag=1)
+TABLES = on_policy_queues(CONFIG)
+_WARM_UP_SECS, _MEASURE_SECS = 2, 8
+
+
+def measure() -> dict:
+    results = {}
+    for label, size in WEIGHT_BYTES.items():
+        with tempfile.TemporaryDirectory(prefix="distrl-") as folder:
+            output = pathlib.Path(folder, "result.json")
+            process = multiprocessing.get_context("fork").Process(target=_run, args=(size, output))
+            process.start()
+            process.join(120)
+            process.kill()
+            results[label] = json.loads(output.read_text())
+    return {"synthetic_actors": ACTORS, "weights": results}
+
+
+def _run(weight_bytes: int, output: pathlib.Path) -> None:
+    runtime.prepare()
+    runtime.hide_accelerators()
+    workers = runtime.load("distrl.launch.workers")
+    serving = NetworkConfig(reverb_port=ports.pick_free())
+    joining = NetworkConfig(replay_buffer_server_address=serving.address)
+    roles = [
+        Role("learner", functools.partial(_learner, joining, weight_bytes, output)),
+        Role("replay", lambda stack: workers.replay(stack, serving, None, TABLES)),
+        *(Role(f"actor-{i}", functools.partial(_actor, joining)) for i in range(ACTORS)),
+    ]
+    Supervisor(roles, "intake", frozen_after_secs=60, progress=int).run()
+
+
+def _sequence() -> Sequence:
+    """Random where a real one is, so that it compresses no better."""
+    sequence, rng = empty_sequence(SPACES, 64, 16), np.random.default_rng(0)
+    for column in (sequence.observation, sequence.action, sequence.log_prob, sequence.reward):
+        column[:] = rng.normal(size=column.shape)
+    return sequence
+
+
+def _actor(network: NetworkConfig, stack: contextlib.ExitStack) -> None:
+    from distrl.replay.connection import connect
+    from distrl.roles.membership import Membership
+
+    connection = stack.enter_context(connect(network))
+    member = stack.enter_context(Membership(connection, "actor", str(os.getpid()), "", 60))
+    state = {"physics": np.random.default_rng(0).normal(size=(16, 100))}
+    columns, items = _sequence()._asdict(), {table.name: table.columns for table in TABLES}
+    for mail, _ in member.join(member.bulletin, SPACES):
+        if isinstance(mail, protocol.Order):
+            key = protocol.AnswerKey(mail.recipient, mail.shard, mail.round).encode()
+            outcome = protocol.Outcome(state, np.empty((0, 3)), True).encode()
+            connection.write("sequences", columns | {"key": key, "outcome": outcome}, items)
+
+
+def _learner(
+    network: NetworkConfig, weight_bytes: int, output: pathlib.Path, stack: contextlib.ExitStack
+) -> None:
+    from distrl.replay.connection import connect
+    from distrl.roles.dispatcher import Dispatcher
+    from distrl.roles.roster import Roster
+
+    weights = {"weights": np.random.default_rng(0).random(weight_bytes // 4, np.float32)}
+    moments = Moments.empty(SPACES.observation.shape)
+    progress = Progress({}, {0: weights}, [{}] * ACTORS, moments, np.empty((0, 2)), "")
+    connection = stack.enter_context(connect(network))
+    bulletin = protocol.Bulletin("intake", CONFIG.to_dict(), "", str(SPACES), list(TABLES))
+    roster = stack.enter_context(Roster(connection, bulletin))
+    dispatcher = Dispatcher(CONFIG, progress, TABLES, _sequence(), connection, roster, ACTORS)
+    rounds = iter(range(CONFIG.final_iteration))
+
+    def take_in(secs: float) -> tuple[int, float]:
+        started, env_steps = time.monotonic(), 0
+        while time.monotonic() - started < secs:
+            answers = dispatcher.collect(number := next(rounds), timeout_secs=60)
+            batch = Sequence.join([answer.sequence for answer in answers])
+            functools.reduce(Moments.merge, (answer.observations for answer in answers), moments)
+            dispatcher.publish(number + 1, weights)
+            env_steps += batch.reward.size
+        return env_steps, time.monotonic() - started
+
+    def cpu_secs() -> np.ndarray:
+        children = psutil.Process().parent().children()
+        replay = next(child for child in children if "distrl replay" in " ".join(child.cmdline()))
+        return np.array([sum(each.cpu_times()[:2]) for each in (psutil.Process(), replay)])
+
+    take_in(1e-3)  # Waits for the actors.
+    take_in(_WARM_UP_SECS)
+    before = cpu_secs()
+    env_steps, secs = take_in(_MEASURE_SECS)
+    learner_cores, replay_cores = ((cpu_secs() - before) / secs).round(2)
+    rate = round(env_steps / secs)
+    result = {
+        "env_steps_per_sec": rate,
+        "learner_cores": learner_cores,
+        "replay_cores": replay_cores,
+    }
+    output.write_text(json.dumps(result))
