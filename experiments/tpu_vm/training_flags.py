@@ -1,0 +1,36 @@
+"""Checks the flags for `distrl train` here, before a VM is paid for."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from distrl.bin import sections, train
+from distrl.core import settings
+from distrl.core.config import Config
+from distrl.core.errors import FatalError
+from distrl.launch import runtime
+
+_SET_BY_LAUNCHER = (
+    "root_dir",
+    "tpu",
+    "strategy",
+    "cluster_key",
+    "reverb_port",
+    "insecure_open_port",
+)
+
+
+def checked(arguments: Sequence[str]) -> list[str]:
+    """The same settings with flagfiles expanded, since the VM does not have the files."""
+    given = dataclasses.replace(train.COMMAND, required=()).parse(list(arguments))
+    for name in _SET_BY_LAUNCHER:
+        if name in given:
+            raise FatalError(f"--{name} cannot follow --: the launcher decides it.")
+    sections.network(given)
+    config = Config.from_dict(sections.training(given) | {"strategy": "tpu"})
+    if ":" in config.env_name:
+        raise FatalError(
+            f"--env_name={config.env_name} needs a module, and only distrl is copied to the VM."
+        )
+    if "env_name" in given:
+        runtime.load("distrl.envs.loading").resolve(config.env_name)
+    return [f"--{name}={settings.show(value)}" for name, value in given.items()]
