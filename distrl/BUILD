@@ -1,0 +1,21 @@
+load("@rules_python//python:py_library.bzl", "py_library")
+
+exports_files(
+    ["__main__.py"],
+    visibility = ["//distrl/bin:__pkg__"],
+)
+
+# What importing any layer runs first.
+py_library(
+    name = "init",
+    srcs = ["__init__.py"],
+    visibility = [":__subpackages__"],
+)
+
+# Every layer, for other projects and the tests. Each layer is visible only to those above it.
+py_library(
+    name = "distrl",
+    srcs = ["__main__.py"],
+    visibility = ["//visibility:public"],
+    deps = ["//distrl/bin"],
+)

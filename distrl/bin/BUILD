@@ -1,0 +1,42 @@
+load("@rules_python//python:py_binary.bzl", "py_binary")
+load("@rules_python//python:py_library.bzl", "py_library")
+
+py_library(
+    name = "bin",
+    srcs = glob(["**/*.py"]),
+    visibility = ["//distrl:__pkg__"],
+    deps = [
+        "//distrl:init",
+        "//distrl/core",
+        "//distrl/launch",
+        "//distrl/replay",
+        "@pypi//absl_py",
+    ],
+)
+
+py_binary(
+    name = "distrl",
+    srcs = ["//distrl:__main__.py"],
+    main = "//distrl:__main__.py",
+    visibility = ["//visibility:public"],
+    deps = [":bin"],
+)
+
+[
+    py_binary(
+        name = command,
+        srcs = [command + ".py"],
+        visibility = ["//visibility:public"],
+        deps = [":bin"],
+    )
+    for command in [
+        "actor",
+        "eval",
+        "evaluator",
+        "keygen",
+        "learner",
+        "replay",
+        "status",
+        "train",
+    ]
+]

@@ -1,0 +1,26 @@
+load("@rules_python//python:py_library.bzl", "py_library")
+
+py_library(
+    name = "core",
+    srcs = glob(["**/*.py"]),
+    visibility = [
+        "//distrl:__pkg__",
+        "//distrl/algorithms:__pkg__",
+        "//distrl/bin:__pkg__",
+        "//distrl/envs:__pkg__",
+        "//distrl/launch:__pkg__",
+        "//distrl/monitoring:__pkg__",
+        "//distrl/networks:__pkg__",
+        "//distrl/policies:__pkg__",
+        "//distrl/replay:__pkg__",
+        "//distrl/roles:__pkg__",
+        "//distrl/storage:__pkg__",
+    ],
+    deps = [
+        "//distrl:init",
+        "//distrl/ops",
+        "@pypi//numpy",
+        "@pypi//safetensors",
+        "@pypi//tensorflow",
+    ],
+)

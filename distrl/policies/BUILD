@@ -1,0 +1,23 @@
+load("@rules_python//python:py_library.bzl", "py_library")
+
+py_library(
+    name = "policies",
+    srcs = glob(["**/*.py"]),
+    visibility = [
+        "//distrl:__pkg__",
+        "//distrl/algorithms:__pkg__",
+        "//distrl/bin:__pkg__",
+        "//distrl/launch:__pkg__",
+        "//distrl/roles:__pkg__",
+    ],
+    deps = [
+        "//distrl:init",
+        "//distrl/core",
+        "//distrl/networks",
+        "//distrl/ops",
+        "//distrl/storage",
+        "@pypi//numpy",
+        "@pypi//tensorflow",
+        "@pypi//tf_agents",
+    ],
+)
