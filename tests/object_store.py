@@ -1,6 +1,6 @@
 """Runs distrl with `file://` behaving as an object store: `python -m tests.object_store ...`.
 
-Nothing can be renamed, and a file shows what was written only once it is closed.
+A rename is a copy and then a removal, and a file shows what was written only once it is closed.
 """
 
 import contextlib
@@ -24,8 +24,10 @@ def open_object(url, mode):
         upload.replace(path)
 
 
-def rename(*_):
-    raise AssertionError("An object store cannot rename.")
+def rename(source, destination, overwrite):
+    with open_object(source, "rb") as old, open_object(destination, "wb") as new:
+        new.write(old.getvalue())
+    os.remove(source.removeprefix("file://"))
 
 
 def for_the_store(fake, real):

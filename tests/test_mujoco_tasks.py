@@ -5,13 +5,7 @@ import pytest
 
 from distrl.envs import loading
 
-NAMES = [
-    f"{name}-v5"
-    for name in (
-        "Ant HalfCheetah Hopper Humanoid HumanoidStandup InvertedDoublePendulum "  # noqa: SIM905
-        "InvertedPendulum Pusher Reacher Swimmer Walker2d"
-    ).split()
-]
+NAMES = [name for name in gymnasium.registry if name.endswith("-v5")]
 NO_POSITIONS = {"exclude_current_positions_from_observation": False}
 OPTIONS = [
     ("Hopper-v5", {"terminate_when_unhealthy": False, "healthy_reward": 3, **NO_POSITIONS}),
@@ -76,6 +70,10 @@ def test_a_saved_state_goes_on_bit_for_bit_in_another_batch(name):
     other.restore(original.save())
     for action in actions[30:]:
         np.testing.assert_equal(other.step(action), original.step(action))
+
+
+def test_all_eleven_tasks_are_covered():
+    assert len(NAMES) == 11
 
 
 def test_what_the_batched_path_cannot_reproduce_runs_in_gymnasium():

@@ -121,3 +121,10 @@ def test_a_lease_from_another_host_holds_while_renewed_and_then_expires(folder, 
 def test_arrays_cross_the_wire_unchanged(array):
     received = protocol.unpack(protocol.pack({"view": array.T}))["view"]
     np.testing.assert_array_equal(received, array.T, strict=True)
+
+
+def test_a_lease_that_a_successor_has_given_back_is_still_lost(folder):
+    with lease.Lease(folder, "address") as held:
+        folder.remove(lease.LEASE)
+        with pytest.raises(DistrlError, match="taken over"):
+            held.verify()

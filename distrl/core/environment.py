@@ -23,8 +23,11 @@ class Step(NamedTuple):
 class Environments(Protocol):
     """B environments that step together and reset only when told to."""
 
-    def reset(self, ids: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Starts new episodes in the environments `ids`, and returns their first observations."""
+    def reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> np.ndarray:
+        """Starts new episodes in the environments `ids`, and returns their first observations.
+
+        Environments with generators of their own draw on `rng` only to `reseed` them.
+        """
 
     def step(self, action: np.ndarray) -> Step:
         """Applies `action` [B, ...], which is within the action space."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+HOST = "/job:localhost/device:CPU:0"  # This process's CPU: not a GPU, nor a TPU's own host.
 _EXECUTOR = "SINGLE_THREADED_EXECUTOR"
 
 

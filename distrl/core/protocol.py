@@ -90,6 +90,7 @@ class Review(Mail):
     train_steps: int
     export: bool
     episodes: int  # 0 for no evaluation.
+    final: bool
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,8 +4,12 @@ import threading
 from collections.abc import Callable
 
 
+class RoleThread(threading.Thread):
+    """One of distrl's own, as opposed to one that an environment started."""
+
+
 def start(work: Callable[[], object]) -> threading.Thread:
-    thread = threading.Thread(target=work, daemon=True)
+    thread = RoleThread(target=work, daemon=True)
     thread.start()
     return thread
 

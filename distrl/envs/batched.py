@@ -58,7 +58,7 @@ class BatchedTask(abc.ABC):
         """How far each robot has come."""
         return self.qpos[:, 0].copy()
 
-    def reset(self, ids: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> np.ndarray:
         self.sim.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
         self.qpos[ids], self.qvel[ids] = self.initial_state(len(ids), rng)
         if self.derived_fields:

@@ -16,14 +16,12 @@ class StockEnvironments:
 
     def __init__(self, envs: list[gymnasium.Env], spaces: Spaces, tick: Callable[[], None]) -> None:
         self._envs, self._space, self._tick = envs, spaces.observation, tick
-        self._seeded = np.zeros(len(envs), bool)
 
-    def reset(self, ids: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> np.ndarray:
         observations = self._buffer(len(ids))
         for row, index in enumerate(ids):
-            # Seeded once: some simulators reload everything when given a seed.
-            seed = None if self._seeded[index] else int(rng.integers(2**31))
-            self._seeded[index] = True
+            # Not for every episode: some simulators reload everything when given a seed.
+            seed = int(rng.integers(2**31)) if reseed else None
             observation, _ = self._envs[index].reset(seed=seed)
             observations[row] = self._checked(observation)
             self._tick()

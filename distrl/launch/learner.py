@@ -6,11 +6,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from distrl.algorithms.ppo import PPO
+from distrl import algorithms
 from distrl.core import settings
 from distrl.core.config import Config
 from distrl.core.environment import Task
 from distrl.core.errors import FatalError
+from distrl.core.inline import HOST
 from distrl.core.network_config import NetworkConfig
 from distrl.core.progress import Progress
 from distrl.core.protocol import Bulletin, Review, Verdict
@@ -34,7 +35,6 @@ from distrl.storage.lease import Lease
 from distrl.storage.records import SavedRun
 
 _MAX_SEQUENCE_BYTES = 2**30  # A Reverb message must stay below 2 GB.
-_HOST = "/job:localhost/device:CPU:0"
 
 
 def learner(
@@ -67,9 +67,10 @@ def learner(
         return
 
     with devices.strategy.scope() if devices.strategy else contextlib.nullcontext():
-        algorithm = PPO(config, task.spaces)
+        algorithm = algorithms.build(config, task.spaces)
     trainer = Trainer(config, task.spaces, algorithm, devices.strategy)
-    progress = _begin_or_resume(folder, run, trainer)
+    untrained = trainer.begin(runtime.describe_platform())
+    progress = _begin_or_resume(folder, run, trainer, untrained)
     stack.enter_context(roster)
     console.say(
         f"PPO on {config.env_name}: learning on {devices.description}, simulating with "
@@ -95,7 +96,8 @@ def learner(
     )
     timeout_secs = network.connect_timeout_secs
     role = Learner(config, trainer, roster, dispatcher, reviews, journal, wall_secs, timeout_secs)
-    result = role.run(progress)
+    result = role.run(untrained, progress)
+    lease.verify()
     records.write_json(folder, records.RESULT, result)
     journal.close()
     preflight.say_result(folder, result)
@@ -128,14 +130,15 @@ def _first_bulletin(run: SavedRun, folder: Folder, task: Task) -> Bulletin:
     )
 
 
-def _begin_or_resume(folder: Folder, run: SavedRun, trainer: Trainer) -> Progress:
-    config, saved, platform = run.config, records.load_run(folder), runtime.describe_platform()
+def _begin_or_resume(
+    folder: Folder, run: SavedRun, trainer: Trainer, untrained: Progress
+) -> Progress:
+    config, saved, platform = run.config, records.load_run(folder), untrained.platform
     progress = checkpoints.load_newest(folder) if saved else None
     if saved is None or progress is None:
         records.save_run(folder, run)
-        progress = trainer.begin(platform)
-        checkpoints.save(folder, progress)
-        return progress
+        checkpoints.save(folder, untrained)
+        return untrained
 
     results.require_within_budget(progress.iteration, config)
     trainer.restore(progress)
@@ -159,11 +162,11 @@ def _begin_or_resume(folder: Folder, run: SavedRun, trainer: Trainer) -> Progres
 
 def _stand_in_evaluator(config: Config, task: Task, folder: Folder, watchdog: Watchdog) -> Reviewer:
     console.say("No evaluator is connected, so the learner exports and evaluates on the side.")
-    with tf.device(_HOST):
+    with tf.device(HOST):
         evaluator = workers.make_evaluator(config, task, folder, watchdog)
 
     def review(review: Review, weights: bytes) -> Verdict:
-        with tf.device(_HOST):
+        with tf.device(HOST):
             return evaluator.review(review, weights)
 
     return review

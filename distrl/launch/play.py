@@ -24,7 +24,7 @@ def play(
     if run is None:
         raise FatalError(f"There is no run in {folder.root}.")
     runtime.use_threads(1)
-    policy = LoadedPolicy(folder, f"{records.POLICIES}/{policy_name}_policy")
+    policy = LoadedPolicy(folder, records.EXPORTS[policy_name])
     task = loading.load(run.config.env_name, stock=True)
     rng = generator(seed, Purpose.EVALUATION)
     watchdog = Watchdog(task.name, run.config.step_timeout_secs)

@@ -25,4 +25,4 @@ def say_result(folder: Folder, result: Record, *, earlier: bool = False) -> None
         + ("." if score is None else f", evaluation return {score:,.1f}.")
         + (" Raise --total_env_steps to go on." if earlier else "")
     )
-    console.say(f"Policy: {folder.path(records.POLICIES)}/greedy_policy")
+    console.say(f"Policy: {folder.path(records.EXPORTS['greedy'])}")

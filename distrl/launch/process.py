@@ -65,12 +65,17 @@ def run(
             threads.start(lambda reason=error: exit_after(secs, reason))  # type: ignore[misc]
         leaving.acquire()  # Never released: the first reason stands.
         try:
-            stack.__exit__(type(error) if error else None, error, error and error.__traceback__)
+            stack.__exit__(*((type(error), error, error.__traceback__) if error else (None,) * 3))
         except BaseException as failure:
             error = failure
         exit_after(0, error)
 
-    threading.excepthook = lambda hook: leave(hook.exc_value)
+    def on_thread_error(hook: threading.ExceptHookArgs) -> None:
+        if isinstance(hook.thread, threads.RoleThread):
+            leave(hook.exc_value)
+        threading.__excepthook__(hook)
+
+    threading.excepthook = on_thread_error
     _on_signal(list(stop_signals), lambda number: leave(Interrupted(number)))
     try:
         main(stack)

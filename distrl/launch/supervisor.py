@@ -1,5 +1,6 @@
 """Keeps a set of child processes running until one of them, the chief, is done."""
 
+import collections
 import contextlib
 import ctypes
 import dataclasses
@@ -24,7 +25,7 @@ from distrl.launch import process
 logger = logging.getLogger(__name__)
 
 _MAX_CRASHES, _CRASH_WINDOW_SECS = 3, 600.0
-_MAX_KILLS_WITHOUT_PROGRESS = 10
+_MAX_KILLS = 10
 _STOP_SECS = 4.3
 _PR_SET_PDEATHSIG = 1
 
@@ -78,8 +79,10 @@ class Supervisor:
         self._frozen_after_secs = frozen_after_secs
         self._clock = AwakeClock()
         self._children: dict[str, _Child] = {}
-        self._crashes: dict[str, list[float]] = {role.name: [] for role in roles}
-        self._kills: dict[str, list[int]] = {role.name: [] for role in roles}
+        # When, and at what progress: by role, and by whether it was killed.
+        self._failures: dict[tuple[str, bool], list[tuple[float, int]]] = collections.defaultdict(
+            list
+        )
         self._shown: set[str] = set()
 
     def run(self) -> None:
@@ -128,17 +131,16 @@ class Supervisor:
             logger.warning("%s", error)
         summary = _headline(error).removeprefix("distrl: ").rstrip(".")
 
-        if exit_code in (-signal.SIGKILL, -signal.SIGTERM, 128 + signal.SIGTERM):
-            # From outside, and no fault of the role's unless it never gets anywhere.
-            kills, progress = self._kills[name], self._progress()
-            kills[:] = [progress] if progress > max(kills, default=-1) else [*kills, progress]
-            count, limit = len(kills), _MAX_KILLS_WITHOUT_PROGRESS
-        else:
-            crashes, now = self._crashes[name], self._clock()
-            crashes[:] = [*(at for at in crashes if now - at < _CRASH_WINDOW_SECS), now]
-            count, limit = len(crashes), _MAX_CRASHES
-        if count >= limit:
-            raise DistrlError(f"{name} has failed {count} times, so the run ends: {summary}.")
+        # A kill comes from outside, and is no fault of the role's unless the run gets nowhere.
+        killed = exit_code in (-signal.SIGKILL, -signal.SIGTERM, 128 + signal.SIGTERM)
+        now, progress = self._clock(), self._progress()
+        failures = self._failures[name, killed]
+        failures.append((now, progress))
+        limit = _MAX_KILLS if killed else _MAX_CRASHES
+        if len(failures) >= limit:
+            first_at, stalled = failures[-limit][0], progress <= failures[-limit][1]
+            if stalled or (not killed and now - first_at < _CRASH_WINDOW_SECS):
+                raise DistrlError(f"{name} has failed {limit} times, so the run ends: {summary}.")
         logger.warning("Restarting %s: %s.", name, summary)
 
     def _stop(self) -> None:

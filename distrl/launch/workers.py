@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from distrl.algorithms.ppo import PPO
+from distrl import algorithms
 from distrl.core import protocol, replay_spec
 from distrl.core.config import Config
 from distrl.core.environment import Task
@@ -22,6 +22,7 @@ from distrl.roles.actor import Actor
 from distrl.roles.membership import Membership
 from distrl.roles.replay import serve
 from distrl.roles.watchdog import Watchdog
+from distrl.storage import records
 from distrl.storage.files import Folder, open_folder
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def actor(
     run = membership.bulletin
     config = Config.from_dict(run.config)
     task, watchdog = load_task(config)
-    policy, tables = PPO(config, task.spaces).policy, replay_spec.from_json(run.tables)
+    policy, tables = algorithms.build(config, task.spaces).policy, replay_spec.from_json(run.tables)
     worker = Actor(config, task, policy, tables, membership.connection, watchdog)
     for mail, payload in membership.join(run, task.spaces):
         watchdog.timeout_secs = membership.bulletin.config["step_timeout_secs"]
@@ -52,7 +53,7 @@ def evaluator(
     membership = _enter(stack, network, "evaluator", name or _unique_name("evaluator"))
     run = membership.bulletin
     folder = open_folder(root_dir or run.root_dir)
-    if not root_dir and "config.json" not in folder.names_in(""):
+    if not root_dir and records.CONFIG not in folder.names_in(""):
         raise FatalError(f"The learner's {run.root_dir} is not on this host. Give --root_dir.")
     stack.enter_context(logs.log_to(folder, "evaluator"))
     config = Config.from_dict(run.config)
@@ -87,7 +88,9 @@ def load_task(config: Config) -> tuple[Task, Watchdog]:
 def make_evaluator(config: Config, task: Task, folder: Folder, watchdog: Watchdog) -> "Evaluator":
     # Only exports need TF-Agents, and loading it would delay the first update.
     evaluator_class = runtime.load("distrl.roles.evaluator").Evaluator
-    return evaluator_class(config, task, PPO(config, task.spaces).policy, folder, watchdog)
+    return evaluator_class(
+        config, task, algorithms.build(config, task.spaces).policy, folder, watchdog
+    )
 
 
 def _enter(stack: contextlib.ExitStack, network: NetworkConfig, role: str, name: str) -> Membership:

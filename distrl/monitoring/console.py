@@ -4,15 +4,17 @@ import collections
 import datetime
 import logging
 import sys
+import threading
 import time
 from typing import Any
 
-import rich.console
 import rich.progress
+
+from distrl.core import threads
 
 logger = logging.getLogger(__name__)
 
-_PLAIN_LINE_SECS = 5.0
+_REFRESH_SECS, _PLAIN_LINE_SECS = 0.2, 5.0
 _RATE_WINDOW = 50  # Updates of the display.
 
 
@@ -37,8 +39,18 @@ class ProgressDisplay:
             columns = (rich.progress.BarColumn(20), rich.progress.TextColumn("{task.description}"))
             self._bar = rich.progress.Progress(*columns, auto_refresh=False, redirect_stderr=False)
             self._task = self._bar.add_task("", total=total_env_steps)
+        self.latest: dict[str, Any] | None = None  # The metrics to show.
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        # In a thread of its own, since a terminal or a pipe can block for as long as it likes.
+        threads.repeat(self._refresh, _REFRESH_SECS, self._closed)
 
-    def show(self, metrics: dict[str, Any]) -> None:
+    def _refresh(self) -> None:
+        with self._lock:
+            metrics, self.latest = self.latest, None
+            if metrics and not self._closed.is_set():
+                self._show(metrics)
+
+    def _show(self, metrics: dict[str, Any]) -> None:
         env_steps = metrics["env_steps"]
         self._recent.append((env_steps, metrics["wall_secs"]))
         text = self._describe(env_steps, metrics["train_return"])
@@ -51,6 +63,8 @@ class ProgressDisplay:
             say(text)
 
     def close(self) -> None:
+        self._refresh()
+        self._closed.set()
         if self._bar and self._recent:
             self._bar.stop()
 

@@ -20,7 +20,6 @@ from distrl.core.spaces import Discrete, Spaces
 from distrl.storage.files import Folder
 
 FORMAT_VERSION = 1
-GREEDY, COLLECT, BEST = (f"policies/{name}_policy" for name in ("greedy", "collect", "best"))
 _VARIABLES = "variables/variables"
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _GRAPH_FILES = ("saved_model.pb", policy_saver.POLICY_SPECS_PBTXT)  # The last marks it complete.

@@ -12,6 +12,7 @@ import tensorflow as tf
 from tensorflow.python.eager import cancellation, context, execute
 
 from distrl.core import threads
+from distrl.core.inline import HOST
 
 logger = logging.getLogger(__name__)
 
@@ -152,8 +153,7 @@ class _Reader:
 
     def items(self, address: str, subscription: Subscription) -> Any:
         specs = [_spec_of(column) for column in subscription.columns]
-        # Reverb's operations exist only here: not on a GPU, and not on a TPU's own host.
-        with tf.device("/job:localhost/device:CPU:0"):
+        with tf.device(HOST):  # Reverb's operations exist nowhere else.
             dataset = reverb.TrajectoryDataset(
                 address,
                 subscription.table,

@@ -63,9 +63,16 @@ class Actor:
             for shard in self._shards.values():
                 shard.episodes.close()
 
+    def _close_shards_before(self, round_number: int, keep: int) -> None:
+        """A shard that has fallen further behind than the lag allows has gone to another actor."""
+        for slot, shard in list(self._shards.items()):
+            if slot != keep and shard.last_order and shard.last_order.round < round_number:
+                self._shards.pop(slot).episodes.close()
+
     def _answer(self, order: Order, state: bytes) -> dict[str, Column] | None:
         # Environments that can be restored serve every shard in turn.
         slot = 0 if self._task.restorable else order.shard
+        self._close_shards_before(order.round - self._config.policy_lag - 2, keep=slot)
         if slot not in self._shards:
             episodes = Episodes(self._task, self._config.shard_size, self._watchdog.tick)
             self._shards[slot] = _Shard(episodes)

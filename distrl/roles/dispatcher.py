@@ -43,7 +43,8 @@ class _Shard:
     actor: Worker | None = None
     sent_at: float | None = None  # None while no order is out.
     patience_secs: float = _MIN_PATIENCE_SECS
-    halves: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)  # By table.
+    # The columns received so far for that round, by sender and table.
+    halves: dict[tuple[str, str], dict[str, Any]] = dataclasses.field(default_factory=dict)
 
 
 class Dispatcher:
@@ -132,6 +133,7 @@ class Dispatcher:
                     shard.sent_at = None
                     shard.patience_secs = min(2 * shard.patience_secs, _MAX_PATIENCE_SECS)
                     self._versions_held.pop(actor, None)
+        for shard in self._shards:
             self._order(shard)
 
     def _enough_actors(self) -> bool:
@@ -164,27 +166,31 @@ class Dispatcher:
         if current and current.present and self.loads[current] - self.loads[lightest] < 2:
             return current
         if lightest:
-            if current:
-                logger.debug(
-                    "Shard %d goes from %s to %s.", shard.number, current.name, lightest.name
-                )
-                self.loads -= collections.Counter([current])
-            self.loads[lightest] += 1
-            shard.actor, shard.halves = lightest, {}
+            self._move(shard, lightest)
         return lightest
+
+    def _move(self, shard: _Shard, actor: Worker) -> None:
+        if shard.actor:
+            logger.debug("Shard %d goes from %s to %s.", shard.number, shard.actor.name, actor.name)
+            self.loads -= collections.Counter([shard.actor])
+        self.loads[actor] += 1
+        shard.actor = actor
 
     def _receive(self, table: str, columns: dict[str, Any]) -> None:
         sender, number, round_number = AnswerKey.decode(columns["key"])
         with self._roster.changed:
-            shard = self._shards[number] if number < len(self._shards) else None
-            actor = shard and shard.actor
-            if not (shard and actor and (actor.recipient, shard.round) == (sender, round_number)):
-                return  # A repeat, or the answer to an order that has been superseded.
-            shard.halves[table] = columns
-            if len(shard.halves) < 2:
+            actor = next((a for a in self._roster.workers("actor") if a.recipient == sender), None)
+            if actor is None or self._shards[number].round != round_number:
+                return  # A repeat, or the answer to another learner or from a lost actor.
+            shard = self._shards[number]
+            shard.halves[sender, table] = columns
+            training = shard.halves.get((sender, TRAINING_TABLE))
+            observations = shard.halves.get((sender, NORMALIZATION_TABLE))
+            if not (training and observations):
                 return
 
-            training, observations = shard.halves[TRAINING_TABLE], shard.halves[NORMALIZATION_TABLE]
+            if actor is not shard.actor:  # Taken for lost, it answered first after all.
+                self._move(shard, actor)
             outcome = Outcome.decode(training["outcome"])
             # On a slow link an answer is long on its way while the actor sits idle.
             took_secs = self._roster.clock() - (shard.sent_at or self._roster.clock())

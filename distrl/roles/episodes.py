@@ -31,7 +31,7 @@ class Episodes:
         self._steps = 0
 
     def start(self, rng: np.random.Generator) -> None:
-        self._reset(np.arange(len(self.returns)), rng)
+        self._reset(np.arange(len(self.returns)), rng, reseed=True)
 
     def step(self, action: np.ndarray, rng: np.random.Generator) -> Step:
         """Returns what followed `action`. `self.observation` is then what to act on next."""
@@ -70,9 +70,9 @@ class Episodes:
     def close(self) -> None:
         self._envs.close()
 
-    def _reset(self, ids: np.ndarray, rng: np.random.Generator) -> None:
+    def _reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> None:
         self.returns[ids] = self.lengths[ids] = 0
-        self.observation[ids] = self._envs.reset(ids, rng)
+        self.observation[ids] = self._envs.reset(ids, rng, reseed)
         self._finite(self.observation, "observation", "reset")
 
     def _finite(self, values: np.ndarray, what: str, call: str) -> np.ndarray:

@@ -17,10 +17,12 @@ from distrl.roles.episodes import Episode, Episodes
 from distrl.roles.rollout import Rollout
 from distrl.roles.watchdog import Watchdog
 from distrl.storage.files import Folder
+from distrl.storage.records import EXPORTS, POLICIES
 
 logger = logging.getLogger(__name__)
 
 _STEPS_PER_CALL = 25
+_EXPORT_SECS = 300.0
 
 
 class Evaluator:
@@ -29,25 +31,23 @@ class Evaluator:
     def __init__(
         self, config: Config, task: Task, policy: Policy, folder: Folder, watchdog: Watchdog
     ) -> None:
-        self._seed, self._task, self._policy = config.seed, task, policy
+        self._seed, self._task = config.seed, task
         self._folder, self._watchdog = folder, watchdog
         self._num_envs = min(config.eval_episodes, evaluation.MAX_PARALLEL_ENVS)
         self._variables = NamedVariables(policy.variables)
         self._rollout = Rollout(policy, task.spaces, _STEPS_PER_CALL, self._num_envs, greedy=True)
+        self._exporter = functools.cache(functools.partial(export.Exporter, policy, task.spaces))
         self._episodes: Episodes | None = None
 
     def review(self, review: Review, weights: bytes) -> Verdict:
         self._variables.assign(protocol.unpack(weights))
         if review.export:
-            self._export(self._greedy, export.GREEDY, review)
-            self._export(self._collect, export.COLLECT, review)
+            self._export("greedy", review)
+            self._export("collect", review)
         played = self._play(review.episodes) if review.episodes else []
         returns = [episode.total_reward for episode in played]
         if returns:
-            score = statistics.fmean(returns)
-            best = export.read_metadata(self._folder, export.BEST, "eval_return")
-            if best is None or score >= best:
-                self._export(self._greedy, export.BEST, review, score)
+            self._export("best", review, statistics.fmean(returns))
         return Verdict(review.recipient, review.iteration, returns, [e.length for e in played])
 
     def close(self) -> None:
@@ -55,19 +55,19 @@ class Evaluator:
             with self._watchdog.watching():
                 self._episodes.close()
 
-    @functools.cached_property
-    def _greedy(self) -> export.Exporter:
-        return export.Exporter(self._policy, self._task.spaces, greedy=True)
-
-    @functools.cached_property
-    def _collect(self) -> export.Exporter:
-        return export.Exporter(self._policy, self._task.spaces, greedy=False)
-
-    def _export(
-        self, exporter: export.Exporter, name: str, review: Review, score: float = math.nan
-    ) -> None:
-        exporter.export(self._folder, name, review.train_steps, review.env_steps, score)
-        logger.debug("Exported %s at %d env steps.", name, review.env_steps)
+    def _export(self, kind: str, review: Review, score: float = math.nan) -> None:
+        """Never replaces a better or later policy, as an evaluator that was frozen might."""
+        name, folder = EXPORTS[kind], self._folder
+        with self._watchdog.watching(f"Exporting {name}", _EXPORT_SECS), folder.locked(POLICIES):
+            field, ours = (
+                ("eval_return", score) if kind == "best" else ("env_steps", review.env_steps)
+            )
+            theirs = export.read_metadata(folder, name, field)
+            # The budget may have been lowered since a later policy was exported.
+            if theirs is None or theirs <= ours or (review.final and kind != "best"):
+                exporter = self._exporter(greedy=kind != "collect")
+                exporter.export(folder, name, review.train_steps, review.env_steps, score)
+                logger.debug("Exported %s at %d env steps.", name, review.env_steps)
 
     def _play(self, count: int) -> list[Episode]:
         rng = generator(self._seed, Purpose.EVALUATION)

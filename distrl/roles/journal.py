@@ -81,6 +81,7 @@ class Journal:
         with self._lock:
             self._entries.append(_Entry(line, histograms, progress if keep else None))
             self._latest = progress
+        self._display.latest = line
 
     def add_evaluation(self, review: Review, verdict: Verdict, wall_secs: float) -> None:
         line = {
@@ -129,8 +130,6 @@ class Journal:
             self._eval_events.add(line["env_steps"], line)
         self._train_events.flush()
         self._eval_events.flush()
-        if entries:
-            self._display.show(entries[-1].line)
 
         to_keep = [entry.to_keep for entry in entries if entry.to_keep]
         if to_keep or to_save:

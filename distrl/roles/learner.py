@@ -1,6 +1,5 @@
 """The learner: orders rounds, trains on them, and triggers everything else."""
 
-import collections
 import dataclasses
 import logging
 import time
@@ -9,6 +8,7 @@ from typing import Any
 
 from distrl.core.config import Config
 from distrl.core.progress import Progress
+from distrl.roles.activity import Activity
 from distrl.roles.dispatcher import Answer, Dispatcher
 from distrl.roles.journal import Journal
 from distrl.roles.reviews import Reviews
@@ -17,8 +17,6 @@ from distrl.roles.trainer import Trainer
 from distrl.storage.records import Record
 
 logger = logging.getLogger(__name__)
-
-_STATUS_WINDOW_SECS = 10.0
 
 
 @dataclasses.dataclass
@@ -32,12 +30,14 @@ class Learner:
     wall_secs: Callable[[], float]
     timeout_secs: float  # For actors to appear.
 
-    def run(self, progress: Progress) -> Record:
+    def run(self, untrained: Progress, progress: Progress) -> Record:
         """Trains from `progress` to the end of the budget, and returns the result."""
-        self._deliveries: collections.Counter[str] = collections.Counter()
-        self._recent: collections.deque[tuple[Record, list[str]]] = collections.deque()
+        self._activity = Activity(self.config.batch_size // self.config.num_shards)
         self.roster.status = self._status
-        self._review(progress, first=True)
+        # Either may have been waiting its turn when an earlier learner stopped.
+        if progress.iteration:
+            self._review(untrained, export=False)
+        self._review(progress, export=True)
         self.trainer.update  # noqa: B018 - Traced while the actors collect the first round.
         while progress.iteration < self.config.final_iteration:
             progress = self._iterate(progress)
@@ -64,60 +64,33 @@ class Learner:
             "wait_secs": round(collected - started, 6),
             "compute_secs": round(time.perf_counter() - collected, 6),
         }
-        interval = self.config.summary_interval
-        summarize = interval and (self._due(progress, interval) or self._at_an_end(progress, 1))
+        interval, ends = self.config.summary_interval, (1, self.config.final_iteration)
+        summarize = interval and (self._due(progress, interval) or progress.iteration in ends)
         self.journal.add_iteration(progress, line, histograms if summarize else None)
-        self._review(progress)
-        self._remember(line, [answer.actor.name for answer in answers])
+        last = progress.iteration == self.config.final_iteration
+        self._review(progress, export=last or self._due(progress, self.config.policy_save_interval))
+        self._activity.add(line, [answer.actor.name for answer in answers])
         return progress
 
-    def _review(self, progress: Progress, *, first: bool = False) -> None:
-        """Exports and evaluates the untrained policy, the final one, and others by interval."""
-        config, at_an_end = self.config, self._at_an_end(progress, 0)
-        export = first or at_an_end or self._due(progress, config.policy_save_interval)
-        evaluate = config.eval_interval and (at_an_end or self._due(progress, config.eval_interval))
-        if progress.iteration in self.journal.evaluations:
-            evaluate = False
+    def _review(self, progress: Progress, *, export: bool) -> None:
+        """Evaluates the untrained policy, the final one, and others by interval, each once."""
+        config, iteration = self.config, progress.iteration
+        due = iteration in (0, config.final_iteration) or self._due(progress, config.eval_interval)
+        evaluate = due and config.eval_interval and iteration not in self.journal.evaluations
         if export or evaluate:
-            episodes = config.eval_episodes if evaluate else 0
-            self.reviews.request(progress, export=export, episodes=episodes)
-
-    def _at_an_end(self, progress: Progress, first_iteration: int) -> bool:
-        return progress.iteration in (first_iteration, self.config.final_iteration)
+            episodes, final = (
+                config.eval_episodes if evaluate else 0,
+                iteration == config.final_iteration,
+            )
+            self.reviews.request(progress, export=export, episodes=episodes, final=final)
 
     def _due(self, progress: Progress, interval: int) -> bool:
         """Whether the last iteration passed a multiple of `interval` train steps."""
         return bool(interval) and progress.train_steps % interval < self.trainer.train_steps
 
-    def _remember(self, line: Record, actors: list[str]) -> None:
-        self._deliveries.update(actors)
-        with self.roster.changed:
-            recent = self._recent
-            recent.append((line, actors))
-            while (
-                len(recent) > 2
-                and line["wall_secs"] - recent[0][0]["wall_secs"] > _STATUS_WINDOW_SECS
-            ):
-                recent.popleft()
-
     def _status(self) -> dict[str, Any]:
-        """For `distrl status`. Rates cover the last few seconds."""
-        lines = [line for line, _ in self._recent]
-        waited, computed = (sum(line[k] for line in lines) for k in ("wait_secs", "compute_secs"))
-        sequences = collections.Counter(name for _, actors in self._recent for name in actors)
-        rate = self.config.batch_size / self.config.num_shards / (waited + computed) if lines else 0
-        return {
-            "latest": lines[-1] if lines else None,
-            "waiting_fraction": waited / (waited + computed) if lines else None,
-            "evaluators": [worker.name for worker in self.roster.workers("evaluator")],
-            "actors": {
-                actor.name: {
-                    "shards": self.dispatcher.loads[actor],
-                    "env_steps_per_sec": round(sequences[actor.name] * rate, 1),
-                }
-                for actor in self.roster.workers("actor")
-            },
-        }
+        shards = {each.name: self.dispatcher.loads[each] for each in self.roster.workers("actor")}
+        return self._activity.status(shards, [e.name for e in self.roster.workers("evaluator")])
 
     def _result(self, progress: Progress) -> Record:
         wall_secs = self.wall_secs()
@@ -133,7 +106,7 @@ class Learner:
             "exactly_repeatable": not progress.unrepeatable,
             "not_repeatable_because": list(progress.unrepeatable),
             "platform": progress.platform,
-            "shard_rounds_by_actor": dict(sorted(self._deliveries.items())),
+            "shard_rounds_by_actor": dict(sorted(self._activity.answers_by_actor.items())),
         }
 
 

@@ -49,7 +49,7 @@ class Reviews:
         roster.on_verdict = self._on_verdict
         threads.start(self._work)
 
-    def request(self, progress: Progress, *, export: bool, episodes: int) -> None:
+    def request(self, progress: Progress, *, export: bool, episodes: int, final: bool) -> None:
         """Replaces waiting exports, and evaluations that have fallen far behind."""
         now = self._roster.clock()
         with self._lock:
@@ -63,13 +63,13 @@ class Reviews:
                 if each.review.episodes:
                     self._report_skipped(each.review)
             counts = (progress.iteration, progress.env_steps, progress.train_steps)
-            review = Review("", *counts, export=export, episodes=episodes)
+            review = Review("", *counts, export=export, episodes=episodes, final=final)
             kept.append(_Request(review, protocol.pack(progress.policy), now))
             self._waiting = collections.deque(kept)
             self._lock.notify_all()
 
     def finish(self) -> None:
-        """Waits for every request. The environments' watchdogs bound how long each can take."""
+        """Waits for every request. The evaluator's watchdog bounds how long each can take."""
         with self._lock:
             if not self._lock.wait_for(self._done, timeout=_ABSENCE_SECS + 5):
                 logger.warning("Waiting for the last exports and evaluations.")

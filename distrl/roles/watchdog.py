@@ -26,8 +26,12 @@ class Watchdog:
         self._ticks += 1
 
     @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
+    def watching(self, work: str = "", timeout_secs: float = 0.0) -> Iterator[None]:
+        """The work is the environment's, unless another is named along with its own timeout."""
         self.tick()
+        self._work = work or self._env_name
+        self._limit_secs = timeout_secs or self.timeout_secs
+        self._flag = "" if work else " (--step_timeout_secs)"
         self._watched_thread = threading.get_ident()
         try:
             yield
@@ -38,9 +42,9 @@ class Watchdog:
         now, thread, (ticks, since) = self._clock(), self._watched_thread, self._last_change
         if thread is None or ticks != self._ticks:
             self._last_change = (self._ticks, now)
-        elif now - since > self.timeout_secs:
+        elif now - since > self._limit_secs:
             frame = traceback.extract_stack(sys._current_frames()[thread], limit=1)[0]
             raise DistrlError(
-                f"{self._env_name} hung: a call has blocked for {self.timeout_secs:g} s "
-                f"(--step_timeout_secs), in {frame.name} at {frame.filename}:{frame.lineno}."
+                f"{self._work} hung: a call has blocked for {self._limit_secs:g} s{self._flag}, "
+                f"in {frame.name} at {frame.filename}:{frame.lineno}."
             )

@@ -1,6 +1,7 @@
 """Files under one folder, on a local disk or wherever `tf.io.gfile` reaches."""
 
 import contextlib
+import fcntl
 import os
 import pathlib
 from collections.abc import Iterator
@@ -34,6 +35,9 @@ class Folder(Protocol):
     def remove(self, name: str) -> None:
         """The file need not exist."""
 
+    def locked(self, name: str) -> contextlib.AbstractContextManager[None]:
+        """Makes a subfolder, and waits for its lock where the file system has locks."""
+
 
 def open_folder(root: str) -> Folder:
     return RemoteFolder(root) if "://" in root else LocalFolder(root)
@@ -56,7 +60,7 @@ class LocalFolder:
     def write(self, name: str, data: bytes) -> None:
         with self._file("write", name) as file:
             file.parent.mkdir(parents=True, exist_ok=True)
-            partial = file.with_name(f".{file.name}.partial")
+            partial = pathlib.Path(self.root, _partial(name))
             try:
                 partial.write_bytes(data)
                 _fsync(partial)
@@ -84,6 +88,18 @@ class LocalFolder:
             file.unlink(missing_ok=True)
 
     @contextlib.contextmanager
+    def locked(self, name: str) -> Iterator[None]:
+        with self._file("write", name) as folder:
+            folder.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            with contextlib.suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+    @contextlib.contextmanager
     def _file(self, verb: str, name: str) -> Iterator[pathlib.Path]:
         try:
             yield pathlib.Path(self.root, name)
@@ -92,7 +108,7 @@ class LocalFolder:
 
 
 class RemoteFolder:
-    """Never renames: an object store cannot do so atomically, but it shows only whole objects."""
+    """Renames only single files. An object store copies them, and shows only whole objects."""
 
     remote = True
 
@@ -110,7 +126,9 @@ class RemoteFolder:
                 return stream.read()
 
     def write(self, name: str, data: bytes) -> None:
-        self._put(name, data, "wb")
+        self._put(_partial(name), data, "wb")
+        with self._gfile("write", name) as (gfile, path):
+            gfile.rename(self.path(_partial(name)), path, overwrite=True)
 
     def append(self, name: str, data: bytes) -> None:
         self._put(name, data, "ab")
@@ -128,6 +146,9 @@ class RemoteFolder:
             if gfile.exists(path):
                 gfile.remove(path)
 
+    def locked(self, name: str) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
     def _put(self, name: str, data: bytes, mode: str) -> None:
         with self._gfile("write", name) as (gfile, path):
             gfile.makedirs(os.path.dirname(path))
@@ -142,6 +163,12 @@ class RemoteFolder:
             yield tf.io.gfile, self.path(name)
         except tf.errors.OpError as error:
             raise FatalError(f"Cannot {verb} {self.path(name)}: {error.message}") from None
+
+
+def _partial(name: str) -> str:
+    """Where a file is written before it takes its name."""
+    folder, file = os.path.split(name)
+    return os.path.join(folder, f".{file}.partial")
 
 
 def _fsync(path: pathlib.Path) -> None:

@@ -5,7 +5,6 @@ process; one elsewhere is taken for dead when the file stops changing.
 """
 
 import contextlib
-import fcntl
 import json
 import logging
 import os
@@ -14,7 +13,6 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Iterator
 from typing import Any
 
 from distrl.core import threads
@@ -42,11 +40,11 @@ class Lease:
             "started": _start_time(os.getpid()),
             "address": address,
         }
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._released = threading.Event()
 
     def __enter__(self) -> "Lease":
-        with _one_at_a_time(self._folder):
+        with self._folder.locked(""):  # Settles a tie on one machine. `verify` settles others.
             require_free(self._folder)
             self._write()
         threads.repeat(self._renew, _RENEW_SECS, self._released)
@@ -60,9 +58,11 @@ class Lease:
 
     def verify(self) -> None:
         """Call before writing: a learner that was frozen may have been replaced meanwhile."""
-        current = holder(self._folder) or self._holder
-        if current["token"] != self._holder["token"]:
-            raise DistrlError(f"{self._folder.root} was taken over by {_describe(current)}.")
+        with self._lock:
+            current = holder(self._folder)
+        if current is None or current["token"] != self._holder["token"]:
+            successor = _describe(current) if current else "another learner"
+            raise DistrlError(f"{self._folder.root} was taken over by {successor}.")
 
     def _renew(self) -> None:
         with self._lock:
@@ -87,7 +87,8 @@ def require_free(folder: Folder) -> None:
     first = holder(folder)
     if first is None:
         return
-    if first["process_table"] == _process_table():
+    elsewhere = first["process_table"] != _process_table()
+    if not elsewhere:
         alive = _start_time(first["pid"]) == first["started"]
     else:
         logger.warning(
@@ -101,26 +102,8 @@ def require_free(folder: Folder) -> None:
         raise FatalError(
             f"{folder.root} is in use by {_describe(first)}. Stop it, or use another --root_dir."
         )
-    folder.remove(LEASE)
-
-
-@contextlib.contextmanager
-def _one_at_a_time(folder: Folder) -> Iterator[None]:
-    """Settles a race between learners on one machine. `verify` settles the others."""
-    if folder.remote or not os.path.isdir(folder.root):
-        yield
-        return
-    descriptor = os.open(folder.root, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise FatalError(f"{folder.root} is in use by a run that is just starting.") from None
-    except OSError:
-        pass  # This file system has no locks.
-    try:
-        yield
-    finally:
-        os.close(descriptor)
+    if elsewhere and holder(folder) == first:
+        folder.remove(LEASE)  # So that the next to ask need not wait again.
 
 
 def _describe(learner: dict[str, Any]) -> str:

@@ -4,7 +4,7 @@ from distrl.core.config import Config
 from distrl.core.errors import FatalError
 from distrl.storage import records
 from distrl.storage.files import Folder
-from distrl.storage.records import POLICIES, RESULT, Record
+from distrl.storage.records import EXPORTS, RESULT, Record
 
 
 def finished(folder: Folder, config: Config) -> Record | None:
@@ -31,8 +31,7 @@ def set_aside(folder: Folder) -> str | None:
     if result is None:
         return None
     place = f"finished/{result['env_steps']}"
-    for policy in ("greedy_policy", "collect_policy", "best_policy"):
-        source = f"{POLICIES}/{policy}"
+    for source in EXPORTS.values():
         variables = [f"variables/{name}" for name in folder.names_in(f"{source}/variables")]
         for name in (*variables, "saved_model.pb", "policy_specs.pbtxt"):
             if data := folder.read(f"{source}/{name}"):

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+from distrl import algorithms
+from distrl.core import protocol
+from distrl.core.config import Config
+from distrl.core.errors import FatalError
+from distrl.core.policy import NamedVariables
+from distrl.envs import loading
+from distrl.policies import export
+from distrl.roles.evaluator import Evaluator
+from distrl.roles.watchdog import Watchdog
+from distrl.storage.files import LocalFolder
+from distrl.storage.records import EXPORTS
+
+
+class FailingFolder(LocalFolder):
+    writes_left = float("inf")
+
+    def write(self, name, data):
+        self.writes_left -= 1
+        if self.writes_left < 0:
+            raise FatalError("The disk is full.")
+        super().write(name, data)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return FailingFolder(str(tmp_path))
+
+
+@pytest.fixture
+def review(folder):
+    """Exports a policy that always makes the given choice, and returns nothing."""
+    config, task = Config(), loading.load("tests.sample_envs:Choice-v0")
+    policy = algorithms.build(config, task.spaces).policy
+    evaluator = Evaluator(config, task, policy, folder, Watchdog("Choice", 60))
+    weights = NamedVariables(policy.variables).read()
+
+    def review(env_steps, choice, final=False):
+        weights["policy/2/bias"][:] = [100 * (choice == option) for option in (5, 6, 7)]
+        request = protocol.Review("", 1, env_steps, 1, export=True, episodes=1, final=final)
+        evaluator.review(request, protocol.pack(weights))
+
+    return review
+
+
+def choice_of(folder, kind):
+    return export.LoadedPolicy(folder, EXPORTS[kind])(np.zeros((1, 2, 2, 3), np.uint8))[0]
+
+
+def test_a_later_or_better_export_is_replaced_only_by_the_final_one(folder, review):
+    review(100, choice=7)
+    review(200, choice=6)
+    review(150, choice=5)
+    assert (choice_of(folder, "greedy"), choice_of(folder, "best")) == (6, 7)
+    review(150, choice=5, final=True)
+    assert (choice_of(folder, "greedy"), choice_of(folder, "best")) == (5, 7)
+
+
+def test_an_export_cut_short_after_any_file_leaves_the_one_before(folder, review):
+    review(100, choice=5)
+    for folder.writes_left in range(3):  # Two data files, and then the index.
+        with pytest.raises(FatalError):
+            review(200, choice=6)
+        assert choice_of(folder, "greedy") == 5
