@@ -27,6 +27,7 @@ setuptools.setup(
         "rich>=13",
         "safetensors>=0.4",
         "setproctitle>=1.3",
+        "setuptools<81",  # TensorBoard imports pkg_resources, which later versions drop.
         "tensorflow>=2.15,<2.16",  # Not one exact version: a TPU VM keeps its own 2.15.0.
         "tf-agents==0.19.0",
     ],

@@ -1,6 +1,6 @@
 # One image for every role: `docker run distrl actor ...`. Build it from the repository's root.
 
-# Any Debian-like image whose python3 is 3.11, with venv and a shared libpython, which Reverb needs.
+# Any Debian-like image whose python3 is 3.11, with venv.
 ARG BASE_IMAGE=python:3.11-slim
 
 # A stage of its own keeps the wheels out of the image.
@@ -8,12 +8,10 @@ FROM ${BASE_IMAGE} AS dependencies
 COPY requirements/python3.11.txt /requirements.txt
 COPY docker/wheels /wheels
 # With wheels in docker/wheels, nothing is downloaded.
-# TensorBoard 2.15 imports pkg_resources, which later versions of setuptools drop.
 RUN set -e; \
     if ls /wheels/*.whl >/dev/null 2>&1; then export PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels; fi; \
     python3 -m venv /opt/distrl; \
-    /opt/distrl/bin/pip install --no-cache-dir --compile --no-deps --requirement=/requirements.txt; \
-    /opt/distrl/bin/pip install --no-cache-dir --compile 'setuptools<81'
+    /opt/distrl/bin/pip install --no-cache-dir --compile --no-deps --requirement=/requirements.txt
 
 # Likewise for the sources: the image gets what setup.py installs, and no file that lay beside it.
 FROM dependencies AS package

@@ -72,7 +72,6 @@ download() {
     --find-links="$CACHE/wheels")
   if ! cmp -s "$CHECKOUT/requirements/python3.11.txt" "$CACHE/python3.11.txt"; then
     "${wheel[@]}" --requirement="$CHECKOUT/requirements/python3.11.txt"
-    "${wheel[@]}" 'setuptools<81'
     cp "$CHECKOUT/requirements/python3.11.txt" "$CACHE/"
   fi
   cp "$CACHE"/wheels/*.whl "$CHECKOUT/docker/wheels/"

@@ -28,7 +28,7 @@ class PPOConfig:
     num_epochs: int = setting(5, "Passes over each batch.", at_least=1)
     importance_ratio_clipping: float = setting(0.2, "Clip range; 0 is off.", at_least=0)
     discount_factor: float = setting(0.99, "Discount per step.", **_FRACTION)
-    lambda_value: float = setting(0.9, "Lambda of GAE and TD(lambda).", **_FRACTION)
+    lambda_value: float = setting(0.95, "Lambda of GAE and TD(lambda).", **_FRACTION)
     use_gae: bool = setting(True, "Advantages by GAE, not return minus value.")
     use_td_lambda_return: bool = setting(True, "With GAE, fit values to TD(lambda) returns.")
     entropy_regularization: float = setting(0.0, "Weight of the entropy bonus.", at_least=0)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from distrl.core.config import Config
-from distrl.core.errors import FatalError
+from distrl.core.errors import DistrlError, FatalError
 
 
 class Devices(NamedTuple):
@@ -52,4 +52,6 @@ def _tpu_strategy(name: str) -> tf.distribute.Strategy:
         return tf.distribute.TPUStrategy(resolver)
     except (tf.errors.OpError, ValueError, RuntimeError, ImportError, OSError) as error:
         reason = str(getattr(error, "message", error)).strip().partition("\n")[0]
-        raise FatalError(f"No TPU is available as --tpu={name}: {reason}") from None
+        busy = isinstance(error, tf.errors.UnavailableError | tf.errors.AbortedError)
+        kind = DistrlError if busy else FatalError  # An earlier learner may still hold it.
+        raise kind(f"No TPU is available as --tpu={name}: {reason}") from None

@@ -33,6 +33,8 @@ def prepare() -> None:
     # It gains nothing here, changes rounding, and is on by default for some processors only.
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
     os.environ["XLA_FLAGS"] = f"{_XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
+    # Left alone, gRPC takes five seconds to notice that a server is back.
+    os.environ.setdefault("GRPC_CLIENT_CHANNEL_BACKUP_POLL_INTERVAL_MS", "200")
     sys.path.append(os.getcwd())  # For --env_name=module:Name-v0.
 
 

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterator
 
 from distrl.core import threads
-from distrl.core.errors import FatalError
+from distrl.core.errors import DistrlError
 from distrl.storage.files import Folder
 
 _STDERR = 2
@@ -69,7 +69,7 @@ def log_to(folder: Folder, role: str, *, background: bool = True) -> Iterator[No
         unsent = open(spool.name, "rb")  # noqa: SIM115 - The uploads outlive this block.
 
     def upload() -> None:
-        with lock, contextlib.suppress(FatalError):  # A log is no reason to stop training.
+        with lock, contextlib.suppress(DistrlError):  # A log is no reason to stop training.
             if text := unsent.read():
                 folder.append(name, text)
 

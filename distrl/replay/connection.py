@@ -108,7 +108,9 @@ class Connection:
                 for subscription in self._subscriptions.values():
                     link.read(subscription)
             self.connected.set()
+            logger.debug("Connected to %s.", self.address)
             self._wait_until_lost(link)
+            logger.debug("Closing the link to %s.", self.address)
             self.connected.clear()
             with self._lock:
                 self._link = None

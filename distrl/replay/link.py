@@ -37,7 +37,7 @@ class Link:
         self._address = address
         self._client: reverb.Client | None = reverb.Client(address)
         try:
-            self.tables = self.table_sizes()
+            self.table_sizes()
         except TimeoutError:
             self._client = None
             raise

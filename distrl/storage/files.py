@@ -7,11 +7,11 @@ import pathlib
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from distrl.core.errors import FatalError
+from distrl.core.errors import DistrlError, FatalError
 
 
 class Folder(Protocol):
-    """Names are relative, with slashes. A failure raises `FatalError`, naming file and cause."""
+    """Names are relative, with slashes. A failure raises `DistrlError`, naming file and cause."""
 
     root: str
     remote: bool
@@ -162,7 +162,13 @@ class RemoteFolder:
         try:
             yield tf.io.gfile, self.path(name)
         except tf.errors.OpError as error:
-            raise FatalError(f"Cannot {verb} {self.path(name)}: {error.message}") from None
+            outage = error.error_code in (
+                tf.errors.UNAVAILABLE,
+                tf.errors.ABORTED,
+                tf.errors.DEADLINE_EXCEEDED,
+            )
+            kind = DistrlError if outage else FatalError
+            raise kind(f"Cannot {verb} {self.path(name)}: {error.message}") from None
 
 
 def _partial(name: str) -> str:
