@@ -23,6 +23,13 @@ def wait_for(condition, what, secs=DEADLINE_SECS):
     return value
 
 
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 class Running:
     def __init__(self, command, folder, number):
         self._out, self._err = folder / f"{number}.out", folder / f"{number}.err"

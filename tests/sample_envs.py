@@ -2,6 +2,7 @@
 
 import os
 import pathlib
+import subprocess
 import threading
 import time
 
@@ -67,6 +68,16 @@ class DependsOnHost(Counter):
         self.action_space = spaces.Box(0.0, float(os.environ.get("ACTION_LIMIT", 0.1)), (1,))
 
 
+class Spawning(Counter):
+    def __init__(self):
+        super().__init__()
+        self._server = subprocess.Popen(["sleep", "600"])
+
+    def close(self):
+        self._server.kill()
+        self._server.wait()
+
+
 def _register(name, env=Counter, **kwargs):
     gymnasium.register(f"{name}-v0", env, max_episode_steps=5, kwargs=kwargs)
 
@@ -81,5 +92,6 @@ _register("HangingOnce", fault="hang_once")
 _register("NanObservation", fault="nan_observation")
 _register("InfiniteReward", fault="infinite_reward")
 _register("HugeReward", fault="huge_reward")
+_register("Spawning", Spawning)
 _register("Choice", Choice)
 _register("DependsOnHost", DependsOnHost)

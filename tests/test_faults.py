@@ -4,12 +4,11 @@ import os
 import signal
 import subprocess
 
-import psutil
 import pytest
 
 from experiments.soak import hosts
 from experiments.soak.faults import Soak
-from tests.commands import Commands, wait_for
+from tests.commands import Commands, has_ended, wait_for
 
 HOPPER, SMALL = Commands.HOPPER, Commands.SMALL
 
@@ -31,11 +30,7 @@ def test_a_killed_supervisor_leaves_no_orphan_and_damage_is_survived(distrl, fin
     distrl.reaches(30)
     children = run.children()
     run.process.kill()
-
-    def gone(child):
-        return not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
-
-    wait_for(lambda: all(map(gone, children)), "the children to end", secs=10)
+    wait_for(lambda: all(map(has_ended, children)), "the children to end", secs=10)
     newest = max((distrl.root / "checkpoints").glob("*.npz"))
     newest.write_bytes(newest.read_bytes()[:5000])
     assert f"{newest} is damaged" in distrl.train().stderr

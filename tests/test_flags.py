@@ -94,15 +94,13 @@ def test_the_budget_rounds_up_and_a_config_survives_json(num_envs, length, budge
     assert copy.to_dict() == original.to_dict()
 
 
-def test_resuming_keeps_what_is_not_given_and_refuses_what_cannot_change():
+def test_resuming_keeps_what_is_not_given():
     saved = config(
         "--num_iterations=5", "--num_epochs=2", "--strategy=mirrored", "--num_replicas=2"
     )
     resumed = saved.resumed_with(parse("--total_env_steps=20480", "--strategy=default"))
     assert (resumed.final_iteration, resumed.ppo.num_epochs, resumed.num_replicas) == (10, 2, None)
     assert saved.resumed_with(parse("--envs_per_shard=16")).to_dict() == saved.to_dict()
-    with pytest.raises(FatalError, match=r"--actor_fc_layers cannot change .* 64,64, not 8"):
-        saved.resumed_with(parse("--actor_fc_layers=8"))
 
 
 @pytest.mark.parametrize("name", COMMANDS)

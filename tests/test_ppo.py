@@ -16,7 +16,13 @@ from distrl.roles.update import Update
 from tests.commands import REPOSITORY
 
 SPACES = Spaces(Box(-np.ones(3), np.ones(3)), Box(-np.ones(2, "f"), np.ones(2, "f")))
-SMALL = {"num_envs": 4, "collect_sequence_length": 16, "minibatch_size": 16, "num_epochs": 3}
+SMALL = {
+    "initial_action_std": 0.5,
+    "num_envs": 4,
+    "collect_sequence_length": 16,
+    "minibatch_size": 16,
+    "num_epochs": 3,
+}
 
 
 def make(**settings):

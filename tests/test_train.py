@@ -20,7 +20,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from distrl.replay import ports
 from distrl.storage import checkpoints
 from distrl.storage.files import open_folder
-from tests.commands import REPOSITORY, Commands
+from tests.commands import REPOSITORY, Commands, has_ended, wait_for
 
 HOPPER, SMALL = Commands.HOPPER, Commands.SMALL
 
@@ -140,7 +140,7 @@ def test_discrete_actions_are_learned_exported_and_played(distrl):
     assert {"debug/advantages", "gradients/policy/0/kernel", "variables/value/2/bias"} <= histograms
     played = distrl.start("eval", f"--root_dir={distrl.root}", "--eval_episodes=20").wait()
     assert "20 episodes: mean return 1.0 " in played.stdout and played.stderr == ""
-    distrl.start("eval", f"--root_dir={distrl.root}", "--policy=best").refused("no exported policy")
+    distrl.start("eval", f"--root_dir={distrl.root}", "--policy=best").refused("no evaluation")
 
 
 def test_two_replicas_train_as_one_does(distrl):
@@ -161,7 +161,7 @@ def test_signals_checkpoint_and_stop_everything_and_resuming_is_exact(distrl, fi
         children = run.children()
         run.signal(number) if number == signal.SIGINT else run.process.send_signal(number)
         run.wait(128 + number)
-        assert not any(child.is_running() for child in children)
+        wait_for(lambda ours=children: all(map(has_ended, ours)), "the children to end", secs=2)
         assert f"Saved at {distrl.lines()[-1]['env_steps']:,} steps" in run.stdout
         flags = ()  # From here on they come from config.json.
     assert "Resuming at" in distrl.train().stdout
@@ -183,6 +183,10 @@ def test_raising_the_budget_continues_and_keeps_what_was_there(distrl, finished_
     assert "Already finished" in distrl.train(*HOPPER).stdout
     distrl.start_train("--num_envs=16").refused("--num_envs cannot change", "8", "16")
     distrl.start_train("--num_iterations=3").refused("--num_iterations is below")
+    saved = (distrl.root / "config.json").read_text()
+    (distrl.root / "config.json").write_text(saved.replace('"seed": 1', '"seed": 2'))
+    distrl.start_train("--num_iterations=200").refused("--seed cannot change")
+    (distrl.root / "config.json").write_text(saved)
 
     run = distrl.train("--total_env_steps=25600", "--checkpoints_at=20000")
     assert "learning rate is now 0.00025" in run.stdout and "25,600 steps" in run.stdout
@@ -233,6 +237,31 @@ def test_an_environment_that_keeps_raising_ends_the_run_with_its_traceback(distr
     error = distrl.start_train(*sample("Raising")).wait(1).stderr
     assert 'sample_envs.py", line' in error and "Restarting actor-" in error
     assert re.search(r"actor-\d+ has failed 3 times.*the simulator broke", error.splitlines()[-1])
+
+
+def test_a_run_that_never_trained_gives_way_to_another(distrl):
+    run = distrl.start_train(*sample("VerySlow"), "--eval_interval=0")
+    wait_for((distrl.root / "policies/collect_policy/policy_specs.pbtxt").exists, "an export")
+    run.signal(signal.SIGINT)
+    run.wait(130)
+    distrl.train(*sample("Choice"), "--num_iterations=2")
+    assert "Choice" in distrl.start("eval", f"--root_dir={distrl.root}").wait().stdout
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_an_environment_s_own_processes_and_temporary_files_do_not_outlive_the_run(
+    distrl, monkeypatch, number
+):
+    (scratch := distrl.folder / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    run = distrl.start_train(*sample("Spawning"), "--total_env_steps=1e9")
+    wait_for(lambda: distrl.lines() and distrl.lines("eval.jsonl"), "an evaluation")
+    descendants = run.children()
+    assert sum(each.name() == "sleep" for each in descendants) >= 8
+    run.signal(number)
+    wait_for(lambda: all(map(has_ended, descendants)), "every process to end", secs=10)
+    if number == signal.SIGINT:
+        assert not list(scratch.iterdir())
 
 
 def test_a_terminal_gets_a_progress_bar(distrl):

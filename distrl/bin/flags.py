@@ -54,7 +54,7 @@ class Command:
         except flags.UnrecognizedFlagError as error:
             raise FatalError(self._unknown(error.flagname, declared)) from None
         except flags.Error as error:
-            raise FatalError(f"{str(error).rstrip('.')}.") from None
+            raise FatalError(f"{str(error).removeprefix('ERROR:: ').rstrip('.')}.") from None
 
         given = {
             name: _convert(each, holder.value)

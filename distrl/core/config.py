@@ -31,14 +31,14 @@ class PPOConfig:
     lambda_value: float = setting(0.95, "Lambda of GAE and TD(lambda).", **_FRACTION)
     use_gae: bool = setting(True, "Advantages by GAE, not return minus value.")
     use_td_lambda_return: bool = setting(True, "With GAE, fit values to TD(lambda) returns.")
-    entropy_regularization: float = setting(0.0, "Weight of the entropy bonus.", at_least=0)
+    entropy_regularization: float = setting(0.002, "Weight of the entropy bonus.", at_least=0)
     value_pred_loss_coef: float = setting(0.5, "Weight of the value loss.", at_least=0)
     gradient_clipping: float | None = setting(0.5, "Gradient norm limit; 0 is off.", at_least=0)
     value_clipping: float | None = setting(
         None, "Clip range of normalized values; 0 is off.", at_least=0
     )
-    initial_action_std: float = setting(
-        0.5, "First exploration noise, in half-widths of the action range.", above=0, fixed=True
+    initial_action_std: float | None = setting(
+        None, "First noise, in half action ranges. Unset: 1.1/sqrt(actions).", above=0, fixed=True
     )
 
     def __post_init__(self) -> None:
@@ -178,25 +178,23 @@ class Config:
             values["total_env_steps"] = self.total_env_steps or DEFAULT_ENV_STEPS
         return values
 
+    def fixed_settings(self) -> dict[str, str]:
+        """Those that cannot change once a run has trained, as they would be typed."""
+        return {n: settings.show(v) for n, v in self.to_dict().items() if SETTINGS[n].fixed}
+
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Config":
         """The inverse of `to_dict`, also after a trip through JSON."""
         if unknown := values.keys() - SETTINGS.keys():
             raise FatalError(f"Unknown settings: {', '.join(sorted(unknown))}.")
-        values = {name: tuple(v) if isinstance(v, list) else v for name, v in values.items()}
+        values = {name: SETTINGS[name].from_json(value) for name, value in values.items()}
         if values.get("tpu"):
             values.setdefault("strategy", "tpu")
         return cls(**settings.pick(cls, values), ppo=PPOConfig(**settings.pick(PPOConfig, values)))
 
     def resumed_with(self, given: dict[str, Any]) -> "Config":
-        """This saved config with the settings given again, unless one of them cannot change."""
+        """This saved config with the settings given again."""
         saved = self.to_dict()
-        for name, value in given.items():
-            if SETTINGS[name].fixed and value not in (None, saved[name]):
-                raise FatalError(
-                    f"--{name} cannot change mid-run: this run has {settings.show(saved[name])}, "
-                    f"not {settings.show(value)}. Use another --root_dir for a new run."
-                )
         # Settings that only make sense together are replaced together.
         replaced = set()
         if given.keys() & {"total_env_steps", "num_iterations"}:
@@ -204,8 +202,21 @@ class Config:
         if given.get("strategy", "tpu" if given.get("tpu") else self.strategy) != self.strategy:
             replaced |= {"strategy", "num_replicas", "tpu"}
         kept = {name: value for name, value in saved.items() if name not in replaced}
-        changes = {name: value for name, value in given.items() if not SETTINGS[name].fixed}
-        return self.from_dict(kept | changes)
+        return self.from_dict(kept | given)
+
+
+class SettingIsFixed(FatalError):
+    """A setting that cannot change mid-run was given another value."""
+
+
+def require_unchanged(trained_with: dict[str, str], wanted: dict[str, str]) -> None:
+    """Compares the fixed settings that a run has with any of them that are asked for now."""
+    for name, value in wanted.items():
+        if trained_with.get(name, value) != value:
+            raise SettingIsFixed(
+                f"--{name} cannot change mid-run: this run has {trained_with[name]}, not {value}. "
+                "Use another --root_dir for a new run."
+            )
 
 
 SETTINGS = {each.name: each for cls in (Config, PPOConfig) for each in settings.settings_of(cls)}

@@ -25,6 +25,12 @@ class Setting:
     kind: type = object
     optional: bool = False
 
+    def from_json(self, value: Any) -> Any:
+        """JSON has no tuples, and reads 1e6 as a fraction."""
+        if self.kind is int and type(value) is float and value.is_integer():
+            return int(value)
+        return tuple(value) if isinstance(value, list) else value
+
     def check(self, value: Any) -> None:
         if value is None and self.optional:
             return

@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import importlib
 import logging
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -79,12 +80,18 @@ def _import(module: str, name: str) -> None:
         raise FatalError(f"--env_name={name}: {module!r} is not the name of a Python module.")
     try:
         importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        if not f"{module}.".startswith(f"{error.name}."):
-            raise  # The module is there, and one of its own imports failed.
-        raise FatalError(
-            f"--env_name={name}: no module {module!r} in the working directory or on PYTHONPATH."
-        ) from None
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
+            raise FatalError(
+                f"--env_name={name}: no module {module!r} in the working directory or on PYTHONPATH."
+            ) from None
+        frames = [
+            f
+            for f in traceback.extract_tb(error.__traceback__)[1:]
+            if "importlib" not in f.filename
+        ]
+        details = "".join([*traceback.format_list(frames), *traceback.format_exception_only(error)])
+        raise FatalError(f"Importing {module} failed:\n{details.rstrip()}") from None
 
 
 def _make(env_id: str) -> gymnasium.Env:

@@ -52,6 +52,8 @@ def _tpu_strategy(name: str) -> tf.distribute.Strategy:
         return tf.distribute.TPUStrategy(resolver)
     except (tf.errors.OpError, ValueError, RuntimeError, ImportError, OSError) as error:
         reason = str(getattr(error, "message", error)).strip().partition("\n")[0]
+        if "No OpKernel" in reason:
+            reason = "this build of TensorFlow has no TPU support."
         busy = isinstance(error, tf.errors.UnavailableError | tf.errors.AbortedError)
         kind = DistrlError if busy else FatalError  # An earlier learner may still hold it.
         raise kind(f"No TPU is available as --tpu={name}: {reason}") from None

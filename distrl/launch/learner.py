@@ -134,7 +134,11 @@ def _begin_or_resume(
     folder: Folder, run: SavedRun, trainer: Trainer, untrained: Progress
 ) -> Progress:
     config, saved, platform = run.config, records.load_run(folder), untrained.platform
-    progress = checkpoints.load_newest(folder) if saved else None
+    if saved and saved.run_id != run.run_id:
+        if checkpoints.has_trained(folder):  # Since this learner first looked.
+            raise FatalError(f"Another run has begun in {folder.root}.")
+        results.discard_untrained(folder)
+    progress = checkpoints.load_newest(folder) if checkpoints.has_trained(folder) else None
     if saved is None or progress is None:
         records.save_run(folder, run)
         checkpoints.save(folder, untrained)

@@ -20,7 +20,6 @@ from distrl.storage.files import Folder, open_folder
 logger = logging.getLogger(__name__)
 
 _MIN_FROZEN_SECS = 10.0
-_NICENESS = 5  # Of workers: when cores are short, all of them wait for the learner.
 
 
 def train(root_dir: str, given: dict[str, Any], network: NetworkConfig, launched_at: float) -> None:
@@ -54,10 +53,14 @@ def train(root_dir: str, given: dict[str, Any], network: NetworkConfig, launched
             Role("learner", learner, start_method="spawn" if config.strategy == "tpu" else "fork"),
             Role("replay", _worker("replay", serving, folder.root, on_policy_queues(config))),
             *(
-                Role(name, _worker("actor", joining, folder.root, name), _NICENESS)
+                Role(name, _worker("actor", joining, folder.root, name), runs_environments=True)
                 for name in actors
             ),
-            Role("evaluator", _worker("evaluator", joining, folder.root, "evaluator"), _NICENESS),
+            Role(
+                "evaluator",
+                _worker("evaluator", joining, folder.root, "evaluator"),
+                runs_environments=True,
+            ),
         ]
         runtime.load("distrl.launch.learner")
         logs.show_only_warnings()

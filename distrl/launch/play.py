@@ -23,6 +23,8 @@ def play(
     run = records.load_run(folder)
     if run is None:
         raise FatalError(f"There is no run in {folder.root}.")
+    if policy_name == "best" and not records.read_lines(folder, records.EVALUATIONS):
+        raise FatalError("There is no best policy: this run has had no evaluation.")
     runtime.use_threads(1)
     policy = LoadedPolicy(folder, records.EXPORTS[policy_name])
     task = loading.load(run.config.env_name, stock=True)
@@ -36,7 +38,7 @@ def play(
             )
     returns = [episode.total_reward for episode in played]
     console.say(
-        f"{task.name}, {policy_name} policy, {count} episodes: mean return "
+        f"{task.name}, {policy_name} policy, {count} episode{'s' * (count > 1)}: mean return "
         f"{statistics.fmean(returns):.1f} (std {statistics.pstdev(returns):.1f}, min "
         f"{min(returns):.1f}, max {max(returns):.1f}), mean length "
         f"{statistics.fmean(episode.length for episode in played):.1f}"

@@ -3,17 +3,27 @@
 import uuid
 from typing import Any
 
-from distrl.core.config import Config
+from distrl.core import settings
+from distrl.core.config import Config, SettingIsFixed, require_unchanged
 from distrl.monitoring import console
-from distrl.storage import records
+from distrl.storage import checkpoints, records
 from distrl.storage.files import Folder
 from distrl.storage.records import Record, SavedRun
 
 
 def resolve_run(folder: Folder, given: dict[str, Any]) -> SavedRun:
-    """The run in `folder` with the settings given again, or a new run."""
+    """The run in `folder` with the settings given again, or a new run.
+
+    A run that never trained gives way to one whose fixed settings differ.
+    """
     if saved := records.load_run(folder):
-        return SavedRun(saved.run_id, saved.config.resumed_with(given))
+        wanted = {name: settings.show(value) for name, value in given.items()}
+        try:
+            require_unchanged(saved.config.fixed_settings(), wanted)
+            return SavedRun(saved.run_id, saved.config.resumed_with(given))
+        except SettingIsFixed:
+            if checkpoints.has_trained(folder):
+                raise
     return SavedRun(uuid.uuid4().hex[:12], Config.from_dict(given))
 
 
@@ -23,6 +33,6 @@ def say_result(folder: Folder, result: Record, *, earlier: bool = False) -> None
         f"{'Already finished' if earlier else 'Finished'}: {result['env_steps']:,} steps in "
         f"{result['wall_secs']:,.1f} s ({result['env_steps_per_sec']:,.0f} steps/s)"
         + ("." if score is None else f", evaluation return {score:,.1f}.")
-        + (" Raise --total_env_steps to go on." if earlier else "")
+        + (" Nothing was changed: raise the budget to go on." if earlier else "")
     )
     console.say(f"Policy: {folder.path(records.EXPORTS['greedy'])}")

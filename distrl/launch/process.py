@@ -1,6 +1,8 @@
 """Runs a role as a whole process: one way out, whichever thread or signal asks for it."""
 
+import atexit
 import contextlib
+import functools
 import logging
 import os
 import signal
@@ -60,14 +62,14 @@ def run(
         os._exit(getattr(error, "exit_code", 1) if error else 0)
 
     def leave(error: BaseException | None) -> NoReturn:
-        if error:
-            secs = _STOP_SECS if isinstance(error, Interrupted) else _CLEANUP_SECS
-            threads.start(lambda reason=error: exit_after(secs, reason))  # type: ignore[misc]
+        secs = _STOP_SECS if isinstance(error, Interrupted) else _CLEANUP_SECS
+        threads.start(functools.partial(exit_after, secs, error))
         leaving.acquire()  # Never released: the first reason stands.
         try:
             stack.__exit__(*((type(error), error, error.__traceback__) if error else (None,) * 3))
         except BaseException as failure:
             error = failure
+        atexit._run_exitfuncs()  # Libraries remove their temporary files there.
         exit_after(0, error)
 
     def on_thread_error(hook: threading.ExceptHookArgs) -> None:

@@ -57,9 +57,9 @@ def _describe(bulletin: Bulletin, table_sizes: dict[str, int]) -> list[str]:
     lines.append(f"Tables      {', '.join(sizes)}")
     lines.append(f"Evaluators  {', '.join(status.get('evaluators', [])) or 'none'}")
     rate = sum(actor["env_steps_per_sec"] for actor in actors.values())
-    lines.append(f"Actors      {len(actors)} for {config.num_shards} shards, {rate:,.0f} steps/s")
+    lines.append(f"Actors      {len(actors)}, shards {config.num_shards}, {rate:,.0f} steps/s")
     width = max(map(len, actors), default=0)
     return lines + [
-        f"  {name:{width}}  {actor['shards']:3} shards  {actor['env_steps_per_sec']:10,.0f} steps/s"
+        f"  {name:{width}}  shards {actor['shards']:<3}{actor['env_steps_per_sec']:10,.0f} steps/s"
         for name, actor in sorted(actors.items())
     ]

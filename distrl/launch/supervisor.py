@@ -9,6 +9,7 @@ import multiprocessing
 import multiprocessing.connection
 import os
 import signal
+import subprocess
 import threading
 import time
 from collections.abc import Callable
@@ -28,13 +29,14 @@ _MAX_CRASHES, _CRASH_WINDOW_SECS = 3, 600.0
 _MAX_KILLS = 10
 _STOP_SECS = 4.3
 _PR_SET_PDEATHSIG = 1
+_NICENESS = 5  # When cores are short, all workers wait for the learner.
 
 
 @dataclasses.dataclass(frozen=True)
 class Role:
     name: str
     main: process.Main
-    niceness: int = 0
+    runs_environments: bool = False
     # Forking shares the parent's imports, which makes starts and restarts quick.
     start_method: str = "fork"
 
@@ -152,7 +154,7 @@ class Supervisor:
             chief.process.join(deadline - time.monotonic())
         for child in self._children.values():
             child.process.terminate()
-        deadline = min(deadline, time.monotonic() + 0.3)
+        deadline = min(deadline, time.monotonic() + 1.5)
         for child in self._children.values():
             child.process.join(max(0, deadline - time.monotonic()))
             child.process.kill()
@@ -170,10 +172,12 @@ def _run_child(role: Role, title: str, pipe: Connection, parent: int) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         os._exit(1)  # It died before the line above could take effect.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches us all; the parent directs.
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches us too; the parent directs.
+    if role.runs_environments:
+        os.nice(_NICENESS)
+        _take_descendants_along()
     os.environ["SPT_NOENV"] = "1"
     setproctitle.setproctitle(title)
-    os.nice(role.niceness)
     lock = threading.Lock()
 
     def send(text: str = "") -> None:
@@ -185,3 +189,16 @@ def _run_child(role: Role, title: str, pipe: Connection, parent: int) -> None:
         role.main(stack)
 
     process.run(main, report=send, stop_signals=[signal.SIGTERM])
+
+
+def _take_descendants_along() -> None:
+    """However this process ends, any that its environments started end with it.
+
+    A shell in its process group waits for the pipe from it to close, and then kills the group.
+    """
+    os.setpgid(0, 0)
+    reader, writer = os.pipe()
+    subprocess.Popen(["/bin/sh", "-c", "read _; kill -9 0"], stdin=reader)
+    os.close(reader)
+    pipe = os.fdopen(writer, "wb")
+    os.register_at_fork(after_in_child=pipe.close)

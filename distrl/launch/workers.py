@@ -41,10 +41,9 @@ def actor(
     task, watchdog = load_task(config)
     policy, tables = algorithms.build(config, task.spaces).policy, replay_spec.from_json(run.tables)
     worker = Actor(config, task, policy, tables, membership.connection, watchdog)
-    for mail, payload in membership.join(run, task.spaces):
+    for mail, payload in membership.join(run, task.spaces, worker.close):
         watchdog.timeout_secs = membership.bulletin.config["step_timeout_secs"]
         worker.handle(mail, payload)
-    worker.close()
 
 
 def evaluator(
@@ -58,13 +57,10 @@ def evaluator(
     stack.enter_context(logs.log_to(folder, "evaluator"))
     config = Config.from_dict(run.config)
     task, watchdog = load_task(config)
-    worker = None
-    for mail, weights in membership.join(run, task.spaces):
+    worker = make_evaluator(config, task, folder, watchdog)
+    for mail, weights in membership.join(run, task.spaces, worker.close):
         if isinstance(mail, protocol.Review):
-            worker = worker or make_evaluator(config, task, folder, watchdog)
             membership.connection.send(protocol.REPORTS_TABLE, worker.review(mail, weights))
-    if worker:
-        worker.close()
 
 
 def replay(

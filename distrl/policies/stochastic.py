@@ -11,6 +11,7 @@ from distrl.networks.mlp import MLP
 from distrl.networks.normalizer import ObservationNormalizer
 from distrl.ops.distributions import Categorical, Gaussian
 
+_TOTAL_NOISE = 1.1
 _WIDEST_RANGE = 1e6  # Wider bounds only stand in for infinity, and say nothing about scale.
 
 
@@ -18,7 +19,11 @@ class StochasticPolicy:
     """Normalizer, network and action distribution, with no memory."""
 
     def __init__(
-        self, spaces: Spaces, layers: tuple[int, ...], initial_std: float, rng: np.random.Generator
+        self,
+        spaces: Spaces,
+        layers: tuple[int, ...],
+        initial_std: float | None,
+        rng: np.random.Generator,
     ) -> None:
         self.normalizer = ObservationNormalizer(spaces.observation)
         self._action_shape = spaces.action.shape
@@ -66,9 +71,11 @@ class _GaussianHead:
 
     family = Gaussian
 
-    def __init__(self, space: Box, initial_std: float) -> None:
+    def __init__(self, space: Box, initial_std: float | None) -> None:
         self.width = math.prod(space.shape)
         self.event_shape = [self.width]
+        # The same noise in all, however many actions share it.
+        initial_std = initial_std or _TOTAL_NOISE / math.sqrt(self.width)
         low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
         bounded = (low < high) & (high / 2 - low / 2 < _WIDEST_RANGE / 2)
         nearest_zero = np.clip(0, low, high)

@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from distrl.core import protocol, threads
 from distrl.core.clock import AwakeClock
@@ -17,6 +17,7 @@ from distrl.replay.connection import Connection
 logger = logging.getLogger(__name__)
 
 _HEARTBEAT_SECS = 0.5
+_CLOSING_SECS = 1.0
 
 
 class BulletinWatch:
@@ -84,7 +85,8 @@ class Membership:
         self._inbox: queue.SimpleQueue[tuple[Mail, bytes]] = queue.SimpleQueue()
         self._mailbox: str | None = None
         self._idle_since: float | None = time.monotonic()
-        self._left = threading.Event()
+        self._in_run = False
+        self._left, self._closed = threading.Event(), threading.Event()
 
     def __enter__(self) -> "Membership":
         return self
@@ -92,6 +94,10 @@ class Membership:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._left.set()
         self._watch.close()
+        if isinstance(error, Interrupted) and self._in_run:
+            # Environments must be closed by their own thread, if it is free soon enough.
+            self._inbox.put((End(""), b""))
+            self._closed.wait(_CLOSING_SECS)
         reason = None
         if error and not isinstance(error, Interrupted):
             reason = str(error) if isinstance(error, DistrlError) else repr(error)
@@ -104,22 +110,28 @@ class Membership:
         """The latest one. Waits for the first."""
         return self._watch.first()
 
-    def join(self, run: Bulletin, spaces: Spaces) -> Iterator[tuple[Mail, bytes]]:
-        """Yields mail and its payload until the run ends, through any restart of the learner."""
+    def join(
+        self, run: Bulletin, spaces: Spaces, close: Callable[[], None]
+    ) -> Iterator[tuple[Mail, bytes]]:
+        """Yields mail and its payload, through any restart of the learner, and then calls `close`."""
         if str(spaces) != run.spaces:
             raise _NotOurRun(
                 f"{self._name} is refused: its {run.config['env_name']} has {spaces}, and the "
                 f"learner's has {run.spaces}."
             )
+        self._in_run = True
         threads.start(lambda: self._keep_in_touch(run.run_id))
         while True:
             self._idle_since = time.monotonic()
             mail, payload = self._inbox.get()
             self._idle_since = None
-            if isinstance(mail, End):
-                logger.info("The run has ended.")
-                return
+            if isinstance(mail, End) or self._left.is_set():
+                break
             yield mail, payload
+        close()
+        self._closed.set()
+        if not self._left.is_set():
+            logger.info("The run has ended.")
 
     def _keep_in_touch(self, run_id: str) -> None:
         next_heartbeat, incarnation = 0.0, None

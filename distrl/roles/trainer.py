@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from distrl.core.algorithm import Algorithm
-from distrl.core.config import Config
+from distrl.core.config import Config, require_unchanged
 from distrl.core.environment import Arrays
 from distrl.core.errors import FatalError
 from distrl.core.policy import NamedVariables, name_of
@@ -57,6 +57,7 @@ class Trainer:
             shards=[{} for _ in range(self._config.num_shards)],
             observations=Moments.empty(self._spaces.observation.shape),
             recent_episodes=np.empty((0, 2)),
+            fixed_settings=self._config.fixed_settings(),
             platform=platform,
         )
 
@@ -64,11 +65,10 @@ class Trainer:
         def shapes(variables: Arrays) -> dict[str, tuple[int, ...]]:
             return {name: array.shape for name, array in variables.items()}
 
-        fits = shapes(progress.variables) == shapes(self._variables.read())
-        if not fits or progress.env_steps != progress.iteration * self._config.batch_size:
+        require_unchanged(progress.fixed_settings, self._config.fixed_settings())
+        if shapes(progress.variables) != shapes(self._variables.read()):
             raise FatalError(
-                "The checkpoint does not fit this run: the environment's spaces or a fixed "
-                "setting in config.json have changed since it was written."
+                f"The checkpoint does not fit {self._config.env_name}, whose spaces have changed."
             )
         self._variables.assign(progress.variables)
 

@@ -21,12 +21,12 @@ FORMAT_VERSION = 1
 RECENT, KEPT = "checkpoints", "checkpoints/kept"
 _RECENT_COUNT = 3
 _NAME = re.compile(r"distrl-\d{12}\.npz")
-_SCALARS = ("iteration", "env_steps", "train_steps", "wall_secs", "platform")
+_IN_HEADER = ("iteration", "env_steps", "train_steps", "wall_secs", "fixed_settings", "platform")
 
 
 def save(folder: Folder, progress: Progress) -> None:
     """Writes a checkpoint, and only then removes those that are no longer among the newest."""
-    name = _name_of(progress)
+    name = _name_at(progress.env_steps)
     folder.write(f"{RECENT}/{name}", _encode(progress))
     for old in [each for each in _names(folder, RECENT) if each <= name][:-_RECENT_COUNT]:
         folder.remove(f"{RECENT}/{old}")
@@ -34,7 +34,7 @@ def save(folder: Folder, progress: Progress) -> None:
 
 def keep(folder: Folder, progress: Progress) -> None:
     """Writes a checkpoint that is never removed."""
-    folder.write(f"{KEPT}/{_name_of(progress)}", _encode(progress))
+    folder.write(f"{KEPT}/{_name_at(progress.env_steps)}", _encode(progress))
 
 
 def load_newest(folder: Folder) -> Progress | None:
@@ -54,12 +54,18 @@ def load_newest(folder: Folder) -> Progress | None:
     return None
 
 
+def has_trained(folder: Folder) -> bool:
+    """Whether the run has got past its first checkpoint, which holds nothing worth keeping."""
+    names = {*_names(folder, RECENT), *_names(folder, KEPT)}
+    return bool(names - {_name_at(0)} or folder.read(records.METRICS))
+
+
 def _names(folder: Folder, place: str) -> list[str]:
     return [name for name in folder.names_in(place) if _NAME.fullmatch(name)]
 
 
-def _name_of(progress: Progress) -> str:
-    return f"distrl-{progress.env_steps:012d}.npz"
+def _name_at(env_steps: int) -> str:
+    return f"distrl-{env_steps:012d}.npz"
 
 
 def _encode(progress: Progress) -> bytes:
@@ -68,7 +74,7 @@ def _encode(progress: Progress) -> bytes:
         **{f"policy_{version}": policy for version, policy in progress.policies.items()},
         **{f"shard_{shard}": state for shard, state in enumerate(progress.shards)},
     }
-    header = {name: getattr(progress, name) for name in _SCALARS} | {
+    header = {name: getattr(progress, name) for name in _IN_HEADER} | {
         "format_version": FORMAT_VERSION,
         "unrepeatable": progress.unrepeatable,
         "observation_count": progress.observations.size,
@@ -109,5 +115,5 @@ def _decode(data: bytes, path: str) -> Progress:
             ),
             recent_episodes=archive["recent_episodes"],
             unrepeatable=tuple(header["unrepeatable"]),
-            **{name: header[name] for name in _SCALARS},
+            **{name: header[name] for name in _IN_HEADER},
         )

@@ -1,10 +1,12 @@
-"""The result of a finished run, and what happens to it when the budget is raised."""
+"""The result of a finished run, and what happens to a run's output when another follows it."""
 
 from distrl.core.config import Config
 from distrl.core.errors import FatalError
 from distrl.storage import records
 from distrl.storage.files import Folder
 from distrl.storage.records import EXPORTS, RESULT, Record
+
+_SPECS = "policy_specs.pbtxt"  # Marks an export as complete, so it is written last.
 
 
 def finished(folder: Folder, config: Config) -> Record | None:
@@ -33,9 +35,17 @@ def set_aside(folder: Folder) -> str | None:
     place = f"finished/{result['env_steps']}"
     for source in EXPORTS.values():
         variables = [f"variables/{name}" for name in folder.names_in(f"{source}/variables")]
-        for name in (*variables, "saved_model.pb", "policy_specs.pbtxt"):
+        for name in (*variables, "saved_model.pb", _SPECS):
             if data := folder.read(f"{source}/{name}"):
                 folder.write(f"{place}/{source}/{name}", data)
     records.write_json(folder, f"{place}/{RESULT}", result)
     folder.remove(RESULT)
     return folder.path(place)
+
+
+def discard_untrained(folder: Folder) -> None:
+    """Forgets the scores of a run that never trained, so that they cannot outrank another's."""
+    folder.remove(records.EVALUATIONS)
+    for export in EXPORTS.values():
+        folder.remove(f"{export}/{_SPECS}")
+        folder.remove(f"{export}/variables/variables.index")

@@ -79,7 +79,7 @@ def _actor(network: NetworkConfig, stack: contextlib.ExitStack) -> None:
     member = stack.enter_context(Membership(connection, "actor", str(os.getpid()), "", 60))
     state = {"physics": np.random.default_rng(0).normal(size=(16, 100))}
     columns, items = _sequence()._asdict(), {table.name: table.columns for table in TABLES}
-    for mail, _ in member.join(member.bulletin, SPACES):
+    for mail, _ in member.join(member.bulletin, SPACES, close=lambda: None):
         if isinstance(mail, protocol.Order):
             key = protocol.AnswerKey(mail.recipient, mail.shard, mail.round).encode()
             outcome = protocol.Outcome(state, np.empty((0, 3)), True).encode()
@@ -95,7 +95,7 @@ def _learner(
 
     weights = {"weights": np.random.default_rng(0).random(weight_bytes // 4, np.float32)}
     moments = Moments.empty(SPACES.observation.shape)
-    progress = Progress({}, {0: weights}, [{}] * ACTORS, moments, np.empty((0, 2)), "")
+    progress = Progress({}, {0: weights}, [{}] * ACTORS, moments, np.empty((0, 2)), {}, "")
     connection = stack.enter_context(connect(network))
     bulletin = protocol.Bulletin("intake", CONFIG.to_dict(), "", str(SPACES), list(TABLES))
     roster = stack.enter_context(Roster(connection, bulletin))
