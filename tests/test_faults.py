@@ -82,9 +82,9 @@ def test_a_run_on_an_object_store_resumes_exactly(distrl, finished_run):
         return distrl.start(*arguments, root, module="tests.object_store")
 
     run = start("train", *HOPPER)
-    wait_for((distrl.root / "policies/greedy_policy/policy_specs.pbtxt").exists, "an export")
-    run.signal(signal.SIGKILL)
-    run.process.wait()
+    run.says("steps  return")
+    run.signal(signal.SIGTERM)
+    run.wait(143)
     assert "Resuming at" in start("train").wait().stdout
     distrl.assert_same_as(finished_run)
     assert "mean return" in start("eval").wait().stdout

@@ -83,7 +83,7 @@ def _import(module: str, name: str) -> None:
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
             raise FatalError(
-                f"--env_name={name}: no module {module!r} in the working directory or on PYTHONPATH."
+                f"--env_name={name}: no module {module!r} in this folder or on PYTHONPATH."
             ) from None
         frames = [
             f

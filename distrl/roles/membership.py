@@ -113,7 +113,7 @@ class Membership:
     def join(
         self, run: Bulletin, spaces: Spaces, close: Callable[[], None]
     ) -> Iterator[tuple[Mail, bytes]]:
-        """Yields mail and its payload, through any restart of the learner, and then calls `close`."""
+        """Yields mail and its payload, through any restart of the learner, then calls `close`."""
         if str(spaces) != run.spaces:
             raise _NotOurRun(
                 f"{self._name} is refused: its {run.config['env_name']} has {spaces}, and the "
