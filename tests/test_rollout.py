@@ -1,3 +1,6 @@
+import gc
+import sys
+
 import numpy as np
 import pytest
 
@@ -58,6 +61,23 @@ def test_the_generator_decides_everything():
 def test_an_environment_s_fault_comes_out_as_itself(name, error, words):
     with pytest.raises(error, match=words):
         roll(name, 100)
+
+
+def test_rolling_out_leaks_no_memory():
+    task = loading.load("tests.sample_envs:Choice-v0")
+    episodes, rng = Episodes(task, 1, lambda: None), np.random.default_rng(0)
+    episodes.start(rng)
+    rollout = Rollout(PPO(Config(), task.spaces).policy, task.spaces, 1, 1)
+
+    def blocks_after(calls):
+        for _ in range(calls):
+            rollout(episodes, rng)
+            episodes.take_finished()
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    before = blocks_after(200)
+    assert blocks_after(2000) - before < 500
 
 
 def test_evaluation_gives_each_environment_its_share_and_cuts_endless_episodes(monkeypatch):

@@ -5,6 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from distrl.core.tensors import to_array, to_tensor
+
 HOST = "/job:localhost/device:CPU:0"  # This process's CPU: not a GPU, nor a TPU's own host.
 _EXECUTOR = "SINGLE_THREADED_EXECUTOR"
 
@@ -20,10 +22,11 @@ def inline(function: Callable[..., list[tf.Tensor]], *specs: tf.TensorSpec) -> C
     traced.add_to_graph()
     captured, types = traced.captured_inputs, [output.dtype for output in traced.outputs]
 
-    def call(*arrays: Any) -> list[tf.Tensor]:
-        inputs = [*map(tf.constant, arrays), *captured]
-        return tf.raw_ops.StatefulPartitionedCall(
+    def call(*arrays: Any) -> list[Any]:
+        inputs = [*map(to_tensor, arrays), *captured]
+        outputs = tf.raw_ops.StatefulPartitionedCall(
             args=inputs, Tout=types, f=traced, executor_type=_EXECUTOR
         )
+        return [to_array(output) for output in outputs]
 
     return call

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import tensorflow as tf
 
 from distrl.core.environment import Arrays
+from distrl.core.tensors import to_array, to_tensor
 
 
 class PolicyStep(NamedTuple):
@@ -40,16 +41,12 @@ class NamedVariables:
         self._variables = {name_of(variable): variable for variable in variables}
         self._read = tf.function(self._read_all, autograph=False).get_concrete_function()
 
-    @property
-    def names(self) -> list[str]:
-        return list(self._variables)
-
     def read(self) -> Arrays:
-        return {name: value.numpy() for name, value in zip(self.names, self._read(), strict=True)}
+        return dict(zip(self._variables, map(to_array, self._read()), strict=True))
 
     def assign(self, values: Arrays) -> None:
         for name, variable in self._variables.items():
-            variable.assign(values[name], read_value=False)
+            variable.assign(to_tensor(values[name]), read_value=False)
 
     def _read_all(self) -> list[tf.Tensor]:
         return [variable.read_value() for variable in self._variables.values()]

@@ -1,5 +1,6 @@
 """Keeps a set of child processes running until one of them, the chief, is done."""
 
+import atexit
 import collections
 import contextlib
 import ctypes
@@ -176,6 +177,7 @@ def _run_child(role: Role, title: str, pipe: Connection, parent: int) -> None:
     if role.runs_environments:
         os.nice(_NICENESS)
         _take_descendants_along()
+    atexit._clear()  # What the parent has to clean up is its own.
     os.environ["SPT_NOENV"] = "1"
     setproctitle.setproctitle(title)
     lock = threading.Lock()

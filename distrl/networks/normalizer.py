@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from distrl.core.spaces import Box
+from distrl.core.tensors import to_tensor
 from distrl.ops.moments import Moments
 
 _LIMIT = 10.0  # In standard deviations.
@@ -31,5 +32,5 @@ class ObservationNormalizer:
 
     def assign(self, moments: Moments) -> None:
         scale = 1 / np.sqrt(moments.variance + _MIN_VARIANCE)
-        self._mean.assign(np.ravel(moments.mean).astype(np.float32), read_value=False)
-        self._scale.assign(np.ravel(scale).astype(np.float32), read_value=False)
+        for variable, value in [(self._mean, moments.mean), (self._scale, scale)]:
+            variable.assign(to_tensor(np.ravel(value).astype(np.float32)), read_value=False)

@@ -13,6 +13,7 @@ from tensorflow.python.eager import cancellation, context, execute
 
 from distrl.core import threads
 from distrl.core.inline import HOST
+from distrl.core.tensors import to_array
 
 logger = logging.getLogger(__name__)
 
@@ -166,7 +167,7 @@ class _Reader:
             options.experimental_optimization.apply_default_optimizations = False
             iterator = iter(dataset.with_options(options))
             while not self.stopped:
-                yield [tensor.numpy() for tensor in self._next(iterator)[-len(specs) :]]
+                yield [to_array(tensor) for tensor in self._next(iterator)][-len(specs) :]
                 if subscription.pause_secs:
                     time.sleep(subscription.pause_secs())
 

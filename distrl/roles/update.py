@@ -11,6 +11,7 @@ from distrl.core.environment import Arrays
 from distrl.core.policy import name_of
 from distrl.core.randomness import Purpose, generator
 from distrl.core.sequence import Sequence
+from distrl.core.tensors import to_array, to_tensor
 
 GRADIENTS = "gradients/"
 
@@ -51,8 +52,8 @@ class Update:
     def __call__(self, batch: Sequence, iteration: int) -> Arrays:
         """Trains on `batch`. Metrics of train steps are means over the iteration."""
         rate = np.float32(self._algorithm.learning_rate(iteration))
-        inputs = tf.nest.map_structure(tf.constant, (batch, self.permutations(iteration), rate))
-        metrics = {name: value.numpy() for name, value in self.program(*inputs).items()}
+        inputs = tf.nest.map_structure(to_tensor, (batch, self.permutations(iteration), rate))
+        metrics = {name: to_array(value) for name, value in self.program(*inputs).items()}
         return metrics | {"learning_rate": np.asarray(rate)}
 
     def permutations(self, iteration: int) -> np.ndarray:

@@ -25,6 +25,7 @@ from distrl.core.sequence import Sequence, empty_sequence
 from distrl.core.spaces import Box, Spaces
 from distrl.launch import runtime
 from distrl.launch.supervisor import Role, Supervisor
+from distrl.monitoring import logs
 from distrl.ops.moments import Moments
 from distrl.replay import ports
 
@@ -52,6 +53,7 @@ def measure() -> dict:
 def _run(weight_bytes: int, output: pathlib.Path) -> None:
     runtime.prepare()
     runtime.hide_accelerators()
+    logs.show_only_warnings()
     workers = runtime.load("distrl.launch.workers")
     serving = NetworkConfig(reverb_port=ports.pick_free())
     joining = NetworkConfig(replay_buffer_server_address=serving.address)
