@@ -17,7 +17,7 @@ py_library(
         ["**/*.py"],
         exclude = ["test_*.py"],
     ),
-    data = ["//:project_files"],
+    data = ["//:project_files"] + glob(["data/**"]),
     deps = [
         "//distrl",
         "//experiments",

@@ -1,5 +1,6 @@
 """Small environments, registered as users register theirs: `tests.sample_envs:Name-v0`."""
 
+import json
 import os
 import pathlib
 import subprocess
@@ -8,6 +9,7 @@ import time
 
 import gymnasium
 import numpy as np
+import setproctitle
 from gymnasium import spaces
 
 
@@ -78,6 +80,16 @@ class Spawning(Counter):
         self._server.wait()
 
 
+class Hardware(Counter):
+    """Notes which accelerators each role that makes it could open."""
+
+    def __init__(self):
+        super().__init__()
+        names = ("CUDA_VISIBLE_DEVICES", "TPU_LOAD_LIBRARY", "NEXT_PLUGGABLE_DEVICE_USE_C_API")
+        role = setproctitle.getproctitle().split()[1]
+        pathlib.Path(f"{role}.json").write_text(json.dumps([*map(os.environ.get, names)]))
+
+
 def _register(name, env=Counter, **kwargs):
     gymnasium.register(f"{name}-v0", env, max_episode_steps=5, kwargs=kwargs)
 
@@ -93,5 +105,6 @@ _register("NanObservation", fault="nan_observation")
 _register("InfiniteReward", fault="infinite_reward")
 _register("HugeReward", fault="huge_reward")
 _register("Spawning", Spawning)
+_register("Hardware", Hardware)
 _register("Choice", Choice)
 _register("DependsOnHost", DependsOnHost)

@@ -98,6 +98,31 @@ def test_only_the_key_lets_a_host_in_and_a_partition_changes_nothing(
     assert not any(secret in path.read_bytes() for path in distrl.root.rglob("*") if path.is_file())
 
 
+def test_actors_follow_a_name_to_a_learner_on_another_host(distrl, finished_run, network, key):
+    names = distrl.folder / "hosts"
+
+    def start_learner(host):
+        names.write_text(f"{host.address} trainer\n")
+        own_name = ["unshare", "--uts", "sh", "-c", f'hostname {host.name}; exec "$@"', "sh"]
+        flags = (f"--root_dir={distrl.root}", f"--cluster_key={key}", *Commands.HOPPER)
+        return distrl.start(
+            "learner", *flags, "--checkpoint_interval_secs=0", prefix=[*host.prefix, *own_name]
+        )
+
+    doomed = network.add_host()
+    learner = start_learner(doomed)
+    # `ip netns exec` gives the command mounts of its own.
+    with_names = ["sh", "-c", f'mount --bind {names} /etc/hosts; exec "$@"', "sh"]
+    flags = ("--replay_buffer_server_address=trainer:8008", f"--cluster_key={key}")
+    actor = distrl.start("actor", *flags, prefix=[*network.hub.prefix, *with_names])
+    distrl.reaches(10)
+    doomed.cut = True
+    learner.process.kill()
+    assert "to expire" in start_learner(network.add_host()).wait().stderr
+    actor.wait()
+    distrl.assert_same_as(finished_run)
+
+
 def test_the_gateway_passes_nothing_from_a_client_without_the_key(key, tmp_path):
     cluster_key.generate(other := str(tmp_path / "other.key"))
     port = ports.pick_free()

@@ -264,6 +264,15 @@ def test_an_environment_s_own_processes_and_temporary_files_do_not_outlive_the_r
         assert not list(scratch.iterdir())
 
 
+def test_only_the_learner_may_open_an_accelerator(distrl, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7")
+    monkeypatch.setenv("NEXT_PLUGGABLE_DEVICE_USE_C_API", "false")
+    distrl.train(*sample("Hardware"), "--num_iterations=1", "--num_actors=1")
+    seen = {path.stem: json.loads(path.read_text()) for path in distrl.folder.glob("*.json")}
+    hidden = ["", "0", None]
+    assert seen == {"learner": ["7", None, "false"], "actor-0": hidden, "evaluator": hidden}
+
+
 def test_a_terminal_gets_a_progress_bar(distrl):
     master, terminal = pty.openpty()
     command = [sys.executable, "-m", "distrl", "train", f"--root_dir={distrl.root}", *HOPPER]

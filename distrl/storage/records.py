@@ -47,7 +47,7 @@ def save_run(folder: Folder, run: SavedRun) -> None:
 def require_version(found: object, supported: int, path: str) -> None:
     if found != supported:
         raise FatalError(
-            f"{path} has format version {found}, and this distrl reads version {supported}. "
+            f"{path} has format version {found!r}, and this distrl reads version {supported}. "
             "Upgrade distrl."
         )
 

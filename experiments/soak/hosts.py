@@ -31,6 +31,7 @@ class Host:
     def __init__(self) -> None:
         self.name = f"distrl-{uuid.uuid4().hex[:8]}"
         self.prefix = ["ip", "netns", "exec", self.name]  # Runs a command on this host.
+        self.address = HUB_ADDRESS
         self.cut = False  # While set, its wire drops every packet.
         self.delay_secs = 0.0  # Each way.
 
@@ -54,6 +55,7 @@ class Network:
     def add_host(self) -> Host:
         self._count += 1
         host, address = self._stack.enter_context(_namespace()), f"10.77.1.{self._count}"
+        host.address = address
         near = self._stack.enter_context(_wire_end(host, address, HUB_ADDRESS))
         far = self._stack.enter_context(_wire_end(self.hub, HUB_ADDRESS, address))
         closed = threading.Event()

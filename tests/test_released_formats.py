@@ -1,0 +1,23 @@
+"""What a released distrl stored must open in every later one. Never regenerate `tests/data`."""
+
+import pathlib
+import shutil
+
+import pytest
+
+from distrl.storage import checkpoints
+from distrl.storage.files import open_folder
+
+RUNS = sorted((pathlib.Path(__file__).parent / "data").glob("format_*"))
+
+
+@pytest.mark.parametrize("stored", RUNS, ids=lambda path: path.name)
+def test_a_stored_run_plays_and_resumes(distrl, stored):
+    shutil.copytree(stored, distrl.root)
+    lines, result = distrl.lines(), distrl.result
+    assert (
+        checkpoints.load_newest(open_folder(str(stored))).weights_sha256 == result["weights_sha256"]
+    )
+    assert "mean return" in distrl.start("eval", f"--root_dir={distrl.root}").wait().stdout
+    distrl.train(f"--num_iterations={len(lines) + 2}")
+    assert distrl.lines()[:-2] == lines
