@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import os
 import shutil
 import signal
 import sys
@@ -101,7 +102,10 @@ def section(cls: type, *names: str) -> list[Setting]:
 
 
 def _interrupt(number: int, _: object) -> None:
-    raise Interrupted(number)
+    """Until a role starts there is nothing to clean up, and an import might swallow an error."""
+    error = Interrupted(number)
+    process.print_error(process.describe(error))
+    os._exit(error.exit_code)
 
 
 def _with_flagfiles(values: flags.FlagValues, arguments: list[str]) -> list[str]:

@@ -11,7 +11,8 @@ from distrl.core.config import MAX_ACTORS, Config
 from distrl.core.network_config import NetworkConfig
 from distrl.core.replay_spec import on_policy_queues
 from distrl.launch import preflight, process, runtime
-from distrl.launch.supervisor import Role, Supervisor
+from distrl.launch.child import Role
+from distrl.launch.supervisor import Supervisor
 from distrl.monitoring import logs
 from distrl.replay import cluster_key, ports
 from distrl.storage import lease, records, results

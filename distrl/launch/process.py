@@ -93,7 +93,6 @@ def _on_signal(signals: list[signal.Signals], handle: Callable[[int], None]) -> 
     signal.set_wakeup_fd(writer)
     for number in signals:
         signal.signal(number, lambda *_: None)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
     def wait() -> None:
         while (number := os.read(reader, 1)[0]) not in signals:

@@ -10,7 +10,7 @@ from distrl.core.network_config import NetworkConfig
 from distrl.core.protocol import Bulletin
 from distrl.monitoring import console
 from distrl.replay.connection import connect
-from distrl.roles.membership import BulletinWatch
+from distrl.roles.bulletin_watch import BulletinWatch
 from distrl.storage import lease
 from distrl.storage.files import open_folder
 
@@ -25,12 +25,10 @@ def show(stack: contextlib.ExitStack, network: NetworkConfig, root_dir: str | No
         network = dataclasses.replace(network, replay_buffer_server_address=learner["address"])
     connection = stack.enter_context(connect(network))
     watch = BulletinWatch(connection, network.connect_timeout_secs)
-    first = watch.first()
-    with watch.changed:
-        live = watch.changed.wait_for(lambda: watch.latest != first, _LIVE_WITHIN_SECS)
-    if not live and not first.ended:
+    first = watch.read()
+    if not first.ended and not watch.wait_for_another(first, _LIVE_WITHIN_SECS):
         raise DistrlError(f"The learner of the run in {first.root_dir} is paused or gone.")
-    for line in _describe(watch.first(), connection.table_sizes()):
+    for line in _describe(watch.read(), connection.table_sizes()):
         console.say(line)
 
 

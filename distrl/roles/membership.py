@@ -8,69 +8,16 @@ import uuid
 from collections.abc import Callable, Iterator
 
 from distrl.core import protocol, threads
-from distrl.core.clock import AwakeClock
 from distrl.core.errors import DistrlError, FatalError, Interrupted
 from distrl.core.protocol import Bulletin, End, Foreign, Goodbye, Heartbeat, Mail
 from distrl.core.spaces import Spaces
 from distrl.replay.connection import Connection
+from distrl.roles.bulletin_watch import BulletinWatch
 
 logger = logging.getLogger(__name__)
 
 _HEARTBEAT_SECS = 0.5
 _CLOSING_SECS = 1.0
-
-
-class BulletinWatch:
-    """Follows the learner's bulletin, and gives up when there has been no learner for too long."""
-
-    def __init__(self, connection: Connection, timeout_secs: float) -> None:
-        self._address, self._timeout_secs = connection.address, timeout_secs
-        self._connected = connection.connected
-        self.latest: Bulletin | None = None
-        self.changed = threading.Condition()
-        self.hurried = True  # Read often, for a reader that is waiting for news.
-        self._clock = AwakeClock()
-        self._last_beat = self._reminded = 0.0
-        self._closed = threading.Event()
-        connection.listen(protocol.BULLETIN_TABLE, self._on_bulletin, self._pause_secs)
-        threads.repeat(self._enforce_deadline, 0.25, self._closed)
-
-    @property
-    def silent_secs(self) -> float:
-        return self._clock() - self._last_beat
-
-    def first(self) -> Bulletin:
-        with self.changed:
-            while self.latest is None:
-                self.changed.wait()
-            return self.latest
-
-    def close(self) -> None:
-        self._closed.set()
-
-    def _pause_secs(self) -> float:
-        return 0.02 if self.hurried and self.silent_secs < 1 else 0.25
-
-    def _on_bulletin(self, bulletin: Bulletin | Foreign, _: bytes) -> None:
-        if isinstance(bulletin, Foreign):
-            raise FatalError(str(bulletin))
-        with self.changed:
-            if bulletin != self.latest:
-                self.latest, self._last_beat = bulletin, self._clock()
-                self.changed.notify_all()
-
-    def _enforce_deadline(self) -> None:
-        silent_secs = self.silent_secs
-        if not self._connected.is_set() or (self.latest and self.latest.ended):
-            return  # The connection has its own deadline, and a better reason to give.
-        if silent_secs > self._timeout_secs:
-            raise DistrlError(
-                f"Gave up on the learner: none has been at the replay server {self._address} for "
-                f"{self._timeout_secs:g} s (--connect_timeout_secs)."
-            )
-        if silent_secs > 10 and self._clock() > self._reminded:
-            self._reminded = self._clock() + 30
-            logger.warning("Waiting for a learner at the replay server %s.", self._address)
 
 
 class Membership:
@@ -107,8 +54,7 @@ class Membership:
 
     @property
     def bulletin(self) -> Bulletin:
-        """The latest one. Waits for the first."""
-        return self._watch.first()
+        return self._watch.read()
 
     def join(
         self, run: Bulletin, spaces: Spaces, close: Callable[[], None]
@@ -139,13 +85,10 @@ class Membership:
             bulletin = self.bulletin
             self._follow(bulletin, run_id)
             if time.monotonic() >= next_heartbeat or bulletin.incarnation != incarnation:
-                next_heartbeat, incarnation = (
-                    time.monotonic() + _HEARTBEAT_SECS,
-                    bulletin.incarnation,
-                )
                 self._send_heartbeat(run_id)
-            with self._watch.changed:
-                self._watch.changed.wait_for(lambda: self._watch.latest is not bulletin, 0.25)  # noqa: B023
+                next_heartbeat = time.monotonic() + _HEARTBEAT_SECS
+                incarnation = bulletin.incarnation
+            self._watch.wait_for_another(bulletin, timeout_secs=0.25)
 
     def _send_heartbeat(self, run_id: str) -> None:
         idle_since = self._idle_since

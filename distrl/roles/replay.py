@@ -10,7 +10,7 @@ from distrl.core.network_config import NetworkConfig
 from distrl.core.replay_spec import ReplaySpec
 from distrl.replay import server
 from distrl.replay.connection import connect
-from distrl.roles.membership import BulletinWatch
+from distrl.roles.bulletin_watch import BulletinWatch
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def _follow(watch: BulletinWatch, served: ReplaySpec) -> ReplaySpec | None:
     """Returns other tables to serve, or None once the run is over."""
     watch.hurried = False
     while True:
-        bulletin = watch.first()
+        bulletin = watch.read()
         if bulletin.ended:
             if watch.silent_secs > _LINGER_SECS:
                 if bulletin.error:

@@ -52,6 +52,7 @@ class Rollout:
             following.set_shape(observation.shape)
             return t + 1, following, step.state
 
+        # Enough while no policy has memory: one that has must keep it with the shard's state.
         start = (0, observation, self._policy.initial_state(self._num_envs))
         return [tf.while_loop(lambda t, *_: t < self._length, body, start)[0]]
 

@@ -24,7 +24,8 @@ from distrl.core.replay_spec import on_policy_queues
 from distrl.core.sequence import Sequence, empty_sequence
 from distrl.core.spaces import Box, Spaces
 from distrl.launch import runtime
-from distrl.launch.supervisor import Role, Supervisor
+from distrl.launch.child import Role
+from distrl.launch.supervisor import Supervisor
 from distrl.monitoring import logs
 from distrl.ops.moments import Moments
 from distrl.replay import ports

@@ -1,0 +1,70 @@
+"""How every role but the learner follows the run."""
+
+import logging
+import threading
+
+from distrl.core import protocol, threads
+from distrl.core.clock import AwakeClock
+from distrl.core.errors import DistrlError, FatalError
+from distrl.core.protocol import Bulletin, Foreign
+from distrl.replay.connection import Connection
+
+logger = logging.getLogger(__name__)
+
+
+class BulletinWatch:
+    """Follows the learner's bulletin, and gives up when there has been no learner for too long."""
+
+    def __init__(self, connection: Connection, timeout_secs: float) -> None:
+        self._address, self._timeout_secs = connection.address, timeout_secs
+        self._connected = connection.connected
+        self._latest: Bulletin | None = None
+        self._changed = threading.Condition()
+        self.hurried = True  # Read often, for a reader that is waiting for news.
+        self._clock = AwakeClock()
+        self._last_beat = self._reminded = 0.0
+        self._closed = threading.Event()
+        connection.listen(protocol.BULLETIN_TABLE, self._on_bulletin, self._pause_secs)
+        threads.repeat(self._enforce_deadline, 0.25, self._closed)
+
+    @property
+    def silent_secs(self) -> float:
+        return self._clock() - self._last_beat
+
+    def read(self) -> Bulletin:
+        """The latest bulletin. Waits for the first."""
+        with self._changed:
+            while self._latest is None:
+                self._changed.wait()
+            return self._latest
+
+    def wait_for_another(self, seen: Bulletin, timeout_secs: float) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: self._latest is not seen, timeout_secs)
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _pause_secs(self) -> float:
+        return 0.02 if self.hurried and self.silent_secs < 1 else 0.25
+
+    def _on_bulletin(self, bulletin: Bulletin | Foreign, _: bytes) -> None:
+        if isinstance(bulletin, Foreign):
+            raise FatalError(str(bulletin))
+        with self._changed:
+            if bulletin != self._latest:
+                self._latest, self._last_beat = bulletin, self._clock()
+                self._changed.notify_all()
+
+    def _enforce_deadline(self) -> None:
+        silent_secs = self.silent_secs
+        if not self._connected.is_set() or (self._latest and self._latest.ended):
+            return  # The connection has its own deadline, and a better reason to give.
+        if silent_secs > self._timeout_secs:
+            raise DistrlError(
+                f"Gave up on the learner: none has been at the replay server {self._address} for "
+                f"{self._timeout_secs:g} s (--connect_timeout_secs)."
+            )
+        if silent_secs > 10 and self._clock() > self._reminded:
+            self._reminded = self._clock() + 30
+            logger.warning("Waiting for a learner at the replay server %s.", self._address)
