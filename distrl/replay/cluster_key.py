@@ -4,15 +4,16 @@ import datetime
 import os
 import ssl
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-
 from distrl.core.errors import FatalError
 
 
 def generate(path: str) -> None:
     """Writes a new key that only its owner can read. Never overwrites."""
+    # Here, so that the roles, which only read keys, need not load it.
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "distrl cluster")])
     certificate = x509.CertificateBuilder(

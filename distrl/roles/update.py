@@ -1,5 +1,6 @@
 """One iteration of any algorithm, as one call into TensorFlow."""
 
+import ctypes
 from collections.abc import Callable
 from typing import Any
 
@@ -34,7 +35,7 @@ class Update:
     ) -> None:
         """`example` gives the batch's shapes. `keep_gradients` adds their means to the metrics."""
         self._algorithm, self._strategy, self._seed = algorithm, strategy, seed
-        self._keep_gradients = keep_gradients
+        self._keep_gradients, self._has_run = keep_gradients, False
         self._batch_size = example.reward.size
         self._minibatches = self._batch_size // algorithm.minibatch_size
 
@@ -54,6 +55,9 @@ class Update:
         rate = np.float32(self._algorithm.learning_rate(iteration))
         inputs = tf.nest.map_structure(to_tensor, (batch, self.permutations(iteration), rate))
         metrics = {name: to_array(value) for name, value in self.program(*inputs).items()}
+        if not self._has_run:
+            self._has_run = True
+            ctypes.CDLL(None).malloc_trim(0)  # Hands back the memory that compiling took.
         return metrics | {"learning_rate": np.asarray(rate)}
 
     def permutations(self, iteration: int) -> np.ndarray:
