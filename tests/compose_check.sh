@@ -43,7 +43,7 @@ has_restarted() { [[ $(inspect .RestartCount "$1") != 0 ]]; }
 has_ended() { [[ $(inspect_all .State.Status "${ROLES[@]}") == exited ]]; }
 has_actors() {
   compose exec -T learner distrl status --replay_buffer_server_address=replay:8008 \
-    --cluster_key=/key/cluster.key | grep -E "^Actors +$1 for 8 shards"
+    --cluster_key=/key/cluster.key | grep -E "^Actors +$1, shards 8"
 }
 has_curves() {
   curl --fail --silent --noproxy '*' http://127.0.0.1:6006/data/plugin/scalars/tags |
@@ -205,7 +205,7 @@ check_host_folder() {
 
 if [[ ${1:-} == --in-namespaces ]]; then
   RUN=$CHECKOUT/runs/compose
-  FLAGS=(--total_env_steps=500000 --checkpoint_interval_secs=2 --eval_episodes=2)
+  FLAGS=(--total_env_steps=1500000 --checkpoint_interval_secs=2 --eval_episodes=2)
   start_docker
   check_start_and_scale
   check_isolation
