@@ -14,7 +14,15 @@ import tempfile
 from absl import app, flags
 
 _TASKS = flags.DEFINE_list(
-    "tasks", ["HalfCheetah-v5=1e6", "Hopper-v5=1e6", "CartPole-v1=98304"], "Each as NAME=ENV_STEPS."
+    "tasks",
+    [
+        "HalfCheetah-v5=1e6",
+        "Hopper-v5=1e6",
+        "Walker2d-v5=1e6",
+        "Pendulum-v1=2e5",
+        "CartPole-v1=98304",
+    ],
+    "Each as NAME=ENV_STEPS.",
 )
 _SEEDS = flags.DEFINE_list("seeds", ["1", "2", "3"], "Seeds to train with.")
 _EPISODES = flags.DEFINE_integer("episodes", 20, "Greedy episodes per policy.")
