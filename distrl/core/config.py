@@ -166,6 +166,11 @@ class Config:
         env_steps = self.total_env_steps or DEFAULT_ENV_STEPS
         return self.num_iterations or -(-env_steps // self.batch_size)
 
+    @property
+    def final_env_steps(self) -> int:
+        """The budget, rounded up to a whole iteration."""
+        return self.final_iteration * self.batch_size
+
     def policy_version_for(self, round_number: int) -> int:
         """The policy that collects a round. Version v is the policy after v iterations."""
         return max(0, round_number - self.policy_lag)

@@ -76,7 +76,7 @@ def learner(
         f"PPO on {config.env_name}: learning on {devices.description}, simulating with "
         f"{task.simulator}, batch {config.batch_size:,} ({config.num_envs} envs x "
         f"{config.collect_sequence_length} steps), "
-        f"{config.final_iteration * config.batch_size:,} steps in all."
+        f"{config.final_env_steps:,} steps in all."
     )
 
     # A resumed run's clock goes on from its checkpoint.
@@ -157,7 +157,7 @@ def _begin_or_resume(
         console.say(
             f"Changed: {' '.join(changed)}. The learning rate is now "
             f"{trainer.algorithm.learning_rate(progress.iteration):.3g}, and decays linearly to 0 "
-            f"at {config.final_iteration * config.batch_size:,} steps."
+            f"at {config.final_env_steps:,} steps."
         )
     if platform != progress.platform:
         return progress.unrepeatable_because(f"The learner resumed on {platform}.")

@@ -37,7 +37,7 @@ def _describe(bulletin: Bulletin, table_sizes: dict[str, int]) -> list[str]:
     latest, actors = status.get("latest"), status.get("actors", {})
     lines = [f"Run         {bulletin.run_id}: {config.env_name}, in {bulletin.root_dir}"]
     if latest:
-        total, score = config.final_iteration * config.batch_size, latest["train_return"]
+        total, score = config.final_env_steps, latest["train_return"]
         waiting = status["waiting_fraction"]
         # Without lag the two take turns. With it they overlap, and any waiting is for actors.
         collecting_is_slower = waiting > (0.1 if config.policy_lag else 0.5)

@@ -21,14 +21,6 @@ _MAX_KILLS = 10
 _STOP_SECS = 4.3
 
 
-class RoleFailed(DistrlError):
-    """A child's error, already worded for the user."""
-
-    def __init__(self, text: str, exit_code: int) -> None:
-        super().__init__(text.removeprefix(process.ERROR_PREFIX))
-        self.exit_code = exit_code
-
-
 class Supervisor:
     """Restarts a role that dies or freezes, and gives up on one that keeps failing.
 
@@ -82,7 +74,7 @@ class Supervisor:
         del self._children[name]
         child.pipe.close()
         if exit_code == FatalError.exit_code and child.error:
-            raise RoleFailed(child.error, exit_code)
+            raise FatalError(child.error.removeprefix(process.ERROR_PREFIX))
         if exit_code != 0 or child.error:
             self._judge(name, exit_code, child.error)
             self._start(child.role)

@@ -46,7 +46,7 @@ class Journal:
         }
         self._train_events = EventFile(folder, "train", progress.env_steps + 1)
         self._eval_events = EventFile(folder, "eval", progress.env_steps + 1)
-        self._display = console.ProgressDisplay(config.final_iteration * config.batch_size)
+        self._display = console.ProgressDisplay(config.final_env_steps)
         self._latest = self._saved = progress
         self._saved_at = time.monotonic()
         self._entries: list[_Entry] = []

@@ -78,10 +78,8 @@ class Learner:
         due = iteration in (0, config.final_iteration) or self._due(progress, config.eval_interval)
         evaluate = due and config.eval_interval and iteration not in self.journal.evaluations
         if export or evaluate:
-            episodes, final = (
-                config.eval_episodes if evaluate else 0,
-                iteration == config.final_iteration,
-            )
+            episodes = config.eval_episodes if evaluate else 0
+            final = iteration == config.final_iteration
             self.reviews.request(progress, export=export, episodes=episodes, final=final)
 
     def _due(self, progress: Progress, interval: int) -> bool:
