@@ -22,6 +22,8 @@ setuptools.setup(
         "dm-reverb==0.14.0",
         "gymnasium>=1.3,<1.4",  # The batched tasks read its constants.
         "imageio>=2.14",  # gymnasium's MuJoCo environments import it.
+        "imageio-ffmpeg>=0.5",
+        "matplotlib>=3.8",
         "mujoco>=3.17,<4.3",  # From the first with mujoco.batch to the newest tested.
         "numpy>=1.26,<2",
         "rich>=13",
@@ -32,8 +34,9 @@ setuptools.setup(
         "tf-agents==0.19.0",
     ],
     extras_require={
+        "atari": ["ale-py>=0.11"],
         "gpu": ["tensorflow[and-cuda]==2.15.1"],
-        "test": ["hypothesis", "psutil", "pytest", "pytest-xdist"],
+        "test": ["ale-py>=0.11", "hypothesis", "psutil", "pytest", "pytest-xdist"],
     },
     entry_points={"console_scripts": ["distrl = distrl.bin.main:main"]},
 )
