@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import json
 import os
 import shutil
 import signal
@@ -36,7 +37,7 @@ class Command:
             signal.signal(number, _interrupt)
         try:
             if {"--help", "-h", "--helpfull", "--helpshort"} & set(arguments):
-                print(self.help())
+                print(self.help(full="--helpfull" in arguments))
             else:
                 self.action(self.parse(arguments))
         except DistrlError as error:
@@ -73,19 +74,22 @@ class Command:
                 )
         return given
 
-    def help(self) -> str:
+    def help(self, *, full: bool) -> str:
         needed = [n.upper() if n == self.operand else f"--{n}=..." for n in self.required]
         optional = ["[flags] [--flagfile=FILE]"] if self.sections else []
         lines = [" ".join(["Usage: distrl", self.name, *needed, *optional]), "", self.summary]
         width = max(shutil.get_terminal_size((100, 0)).columns, 80)
         for heading, section in self.sections.items():
-            lines += ["", f"{heading}:"]
-            for each in section:
+            shown = [each for each in section if full or not each.rare]
+            lines += ["", f"{heading}:"] if shown else []
+            for each in shown:
                 default = "" if each.default in (None, ()) else f"={settings.show(each.default)}"
                 flag = f"  --{each.name}{default} ".ljust(36)
                 lines += textwrap.wrap(
                     each.help, width, initial_indent=flag, subsequent_indent=" " * 36
                 )
+        if not full and (hidden := sum(e.rare for part in self.sections.values() for e in part)):
+            lines += ["", f"--helpfull shows {hidden} more."]
         return "\n".join(lines)
 
     def _unknown(self, name: str, known: Iterable[str]) -> str:
@@ -123,10 +127,14 @@ def _convert(setting: Setting, text: Any) -> Any:
     value: Any = text
     if isinstance(text, str):
         try:
-            if setting.optional and text.lower() in ("none", ""):
+            if setting.optional and text.lower() == "none":
                 value = None
             elif setting.kind is tuple:
                 value = tuple(map(_integer, text.strip("()[] ").replace(",", " ").split()))
+            elif setting.optional and not text:
+                value = None
+            elif setting.kind is dict:
+                value = json.loads(text) or None
             elif setting.kind is not str:
                 value = _integer(text) if setting.kind is int else float(text)
             elif setting.choices:

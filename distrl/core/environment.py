@@ -6,36 +6,44 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from distrl.core.spaces import Spaces
+from distrl.core.spaces import Leaves, Spaces
 
 Arrays = dict[str, np.ndarray]
 
 
 class Step(NamedTuple):
-    """What followed an action in each of B environments, before any reset."""
+    """What followed an action in each of B environments, before any reset.
 
-    observation: np.ndarray  # [B, ...]
+    The caller keeps the arrays and may change them, so they must be new ones.
+    """
+
+    observation: Leaves  # Each [B, ...].
     reward: np.ndarray  # [B]
     terminated: np.ndarray  # [B]
     truncated: np.ndarray  # [B]
+    info: Arrays  # The numeric entries, each [B], with NaN where an environment gave none.
 
 
 class Environments(Protocol):
-    """B environments that step together and reset only when told to."""
+    """B environments that step together. Each is reset after any step that ends its episode."""
 
-    def reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> np.ndarray:
+    def reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> Leaves:
         """Starts new episodes in the environments `ids`, and returns their first observations.
 
-        Environments with generators of their own draw on `rng` only to `reseed` them.
+        Environments with generators of their own draw on `rng` only to `reseed` them, which is
+        asked of all B at once.
         """
 
-    def step(self, action: np.ndarray) -> Step:
-        """Applies `action` [B, ...], which is within the action space."""
+    def step(self, action: Leaves) -> Step:
+        """Applies `action`, each leaf [B, ...], which is within the action space."""
 
     def save(self) -> Arrays:
         """All that `restore` needs to go on in another process; empty if that cannot be done."""
 
     def restore(self, state: Arrays) -> None: ...
+
+    def render(self) -> np.ndarray:
+        """The first environment, as uint8 [height, width, 3]. Needs a task loaded to render."""
 
     def close(self) -> None: ...
 
@@ -47,6 +55,11 @@ class Task:
     name: str
     spaces: Spaces
     simulator: str  # For people: what steps it.
-    restorable: bool  # Whether `Environments.save` gives a state.
-    # Takes a count, and a function to call after each piece of work as a sign of life.
-    make: Callable[[int, Callable[[], None]], Environments]
+    # Takes the environments' indices in the run, and a function to call after each piece of work
+    # as a sign of life.
+    make: Callable[[range, Callable[[], None]], Environments]
+    max_episode_steps: int | None = None  # Whoever steps the environments enforces it.
+    frames_per_sec: float = 30.0  # Steps in a second of video.
+    # What this kind of task is usually trained with, where the settings leave it open.
+    frame_stack: int = 1
+    reward_clip: float = 0.0

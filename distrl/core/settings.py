@@ -1,6 +1,7 @@
 """Declares settings as dataclass fields, and checks their values."""
 
 import dataclasses
+import json
 import math
 import typing
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ class Setting:
     at_most: float | None = None
     choices: tuple[str, ...] = ()
     fixed: bool = False  # Cannot change once a run has started.
+    rare: bool = False  # Shown by --helpfull only.
     # From the field itself:
     name: str = ""
     kind: type = object
@@ -58,6 +60,7 @@ KIND_NAMES: dict[type, str] = {
     float: "a finite number",
     str: "text",
     tuple: "whole numbers separated by commas",
+    dict: 'a JSON object, such as \'{"name": 1}\'',
 }
 
 
@@ -96,6 +99,8 @@ def show(value: Any) -> str:
     """A value as it would be typed after its flag."""
     if isinstance(value, tuple):
         return ",".join(map(str, value))
+    if isinstance(value, dict):
+        return json.dumps(value, sort_keys=True)
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

@@ -1,14 +1,25 @@
-"""Observation and action spaces, as plain data."""
+"""Observation and action spaces, as plain data.
+
+Inside distrl a nested value is a flat tuple of arrays, its *leaves*, and an action is one vector.
+"""
 
 import dataclasses
+import functools
 import hashlib
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
+Leaves = tuple[np.ndarray, ...]
+Path = tuple[str | int, ...]
+
+MASK = "action_mask"  # In Dict observations: a flag per option of each discrete action.
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Box:
-    """Arrays between two bounds, which give the shape and the environment's own dtype."""
+class Leaf:
+    """Arrays between two inclusive bounds, which give the shape and the environment's own dtype."""
 
     low: np.ndarray
     high: np.ndarray
@@ -18,48 +29,146 @@ class Box:
         return self.low.shape
 
     @property
-    def dtype(self) -> np.dtype:
-        """The type that values have in sequences and networks."""
-        return np.dtype(np.float32)
+    def size(self) -> int:
+        return self.low.size
 
-    def for_env(self, action: np.ndarray) -> np.ndarray:
-        """The nearest actions that the environment accepts."""
-        action = np.minimum(np.maximum(action, self.low), self.high)
-        rounded = action if self.low.dtype.kind == "f" else np.rint(action)
-        return rounded.astype(self.low.dtype, copy=False)
+    @property
+    def dtype(self) -> np.dtype:
+        """The type that observations have in sequences."""
+        return np.dtype(np.uint8 if self.low.dtype == np.uint8 else np.float32)
 
     def __str__(self) -> str:
         bounds = hashlib.sha256(self.low.tobytes() + self.high.tobytes()).hexdigest()[:8]
-        return f"Box({self.shape}, {self.low.dtype}, bounds {bounds})"
+        return f"{type(self).__name__}({self.shape}, {self.low.dtype}, bounds {bounds})"
 
 
-@dataclasses.dataclass(frozen=True)
-class Discrete:
-    """One of `size` choices. Sequences count from 0, the environment from `start`."""
+class Box(Leaf):
+    """Quantities."""
 
-    size: int
-    start: int = 0
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return ()
+class Discrete(Leaf):
+    """Choices. Gymnasium's Discrete has the shape (); MultiDiscrete and MultiBinary have others."""
 
     @property
     def dtype(self) -> np.dtype:
         return np.dtype(np.int32)
 
-    def for_env(self, action: np.ndarray) -> np.ndarray:
-        return action.astype(np.int64) + self.start
+    @property
+    def options(self) -> np.ndarray:
+        """How many each choice has, [size]."""
+        return np.ravel(self.high.astype(np.int64) - self.low + 1)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Space:
+    """A leaf, or dicts and tuples of them to any depth. Dicts are read in order of key."""
+
+    structure: Any
+
+    @functools.cached_property
+    def paths(self) -> tuple[Path, ...]:
+        return tuple(_paths(self.structure))
+
+    @functools.cached_property
+    def leaves(self) -> tuple[Leaf, ...]:
+        return self.flatten(self.structure)
+
+    def flatten(self, value: Any) -> tuple[Any, ...]:
+        """The leaves of a value with this structure. Raises `LookupError` if one is missing."""
+        leaves = []
+        for path in self.paths:
+            part = value
+            for key in path:
+                part = part[key]
+            leaves.append(part)
+        return tuple(leaves)
+
+    def unflatten(self, leaves: Iterable[Any]) -> Any:
+        return _fill(self.structure, iter(leaves))
+
+    def names(self, root: str) -> list[str]:
+        """A name for each leaf, such as `observation/arm/0`."""
+        return ["/".join(map(str, (root, *path))) for path in self.paths]
 
     def __str__(self) -> str:
-        return f"Discrete({self.size}, start={self.start})"
+        return str(self.unflatten(map(str, self.leaves))).replace("'", "")
+
+
+class ActionSpace(Space):
+    """A flat action is a float32 vector: every Box's numbers, then every choice, counted from 0."""
+
+    @functools.cached_property
+    def bounds(self) -> Box:
+        """Of the numbers, [num_numbers]."""
+        boxes = [leaf for leaf in self.leaves if isinstance(leaf, Box)]
+        return Box(_joined(box.low for box in boxes), _joined(box.high for box in boxes))
+
+    @functools.cached_property
+    def options(self) -> np.ndarray:
+        """How many each choice has, [num_choices]."""
+        parts = (leaf.options for leaf in self.leaves if isinstance(leaf, Discrete))
+        return _joined(parts).astype(np.int64)
+
+    @property
+    def width(self) -> int:
+        return self.bounds.size + len(self.options)
+
+    @functools.cached_property
+    def columns(self) -> tuple[slice, ...]:
+        """Where each leaf lies in a flat action."""
+        ends, columns = {Box: 0, Discrete: self.bounds.size}, []
+        for leaf in self.leaves:
+            kind = Box if isinstance(leaf, Box) else Discrete
+            columns.append(slice(ends[kind], ends[kind] + leaf.size))
+            ends[kind] += leaf.size
+        return tuple(columns)
+
+    def for_env(self, action: np.ndarray) -> Leaves:
+        """The nearest actions that the environment accepts, from flat actions [B, width]."""
+        leaves = []
+        for leaf, columns in zip(self.leaves, self.columns, strict=True):
+            part, dtype = action[:, columns].reshape(len(action), *leaf.shape), leaf.low.dtype
+            if isinstance(leaf, Discrete):
+                part = part.astype(np.int64) + leaf.low
+            else:
+                part = np.minimum(np.maximum(part, leaf.low), leaf.high)
+                part = part if dtype.kind == "f" else np.rint(part)
+            leaves.append(part.astype(dtype, copy=False))
+        return tuple(leaves)
 
 
 @dataclasses.dataclass(frozen=True)
 class Spaces:
-    observation: Box
-    action: Box | Discrete
+    observation: Space
+    action: ActionSpace
+
+    @property
+    def mask(self) -> int | None:
+        """Which leaf of an observation says what is legal, if one does."""
+        paths = self.observation.paths
+        return paths.index((MASK,)) if (MASK,) in paths and len(self.action.options) else None
 
     def __str__(self) -> str:
         """Equal exactly when the spaces are, so that roles can compare theirs."""
         return f"observations {self.observation}, actions {self.action}"
+
+
+def _paths(structure: Any) -> Iterator[Path]:
+    if isinstance(structure, Leaf):
+        yield ()
+        return
+    keys = sorted(structure) if isinstance(structure, dict) else range(len(structure))
+    for key in keys:
+        yield from ((key, *path) for path in _paths(structure[key]))
+
+
+def _fill(structure: Any, leaves: Iterator[Any]) -> Any:
+    if isinstance(structure, Leaf):
+        return next(leaves)
+    if isinstance(structure, dict):
+        return {key: _fill(structure[key], leaves) for key in sorted(structure)}
+    return tuple([_fill(part, leaves) for part in structure])
+
+
+def _joined(arrays: Iterable[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.empty(0), *map(np.ravel, arrays)])
