@@ -21,7 +21,7 @@ class BatchedTask(abc.ABC):
     derived_fields: tuple[str, ...] = ()  # MjData fields read, besides the state.
     reads_contact_forces = False
 
-    def __init__(self, env: Any, num_envs: int, max_episode_steps: int | None) -> None:
+    def __init__(self, env: Any, num_envs: int) -> None:
         self.env = env
         _skip_idle_stages(env.model)
         self.sim = mujoco.batch.Batch(
@@ -34,8 +34,6 @@ class BatchedTask(abc.ABC):
         self._dt = env.dt
         self._never = np.zeros(num_envs, bool)
         self._scratch = mujoco.MjData(env.model)
-        self._max_episode_steps = max_episode_steps or np.inf
-        self._age = np.zeros(num_envs, np.int64)
         # Saved, not recomputed: derived positions lag the state by one substep.
         self._position = np.zeros(num_envs)
         _stop_profiling()
@@ -64,28 +62,24 @@ class BatchedTask(abc.ABC):
         if self.derived_fields:
             self.sim.forward(ids)
         self.contact_forces[ids] = 0
-        self._age[ids] = 0
         self._position[ids] = self.position()[ids]
-        return self.observation()[ids]
+        return (self.observation()[ids],)
 
     def step(self, action: np.ndarray) -> Step:
-        self.ctrl[:] = action
+        self.ctrl[:] = action[0]
         self.sim.step(nstep=self.env.frame_skip)
         if self.reads_contact_forces:
             self._compute_contact_forces()
         before, self._position = self._position, self.position()
         reward, terminated = self.outcome((self._position - before) / self._dt)
-        self._age += 1
-        truncated = self._age >= self._max_episode_steps
-        return Step(self.observation(), reward, terminated | self._never, truncated)
+        return Step((self.observation(),), reward, terminated | self._never, self._never.copy(), {})
 
     def save(self) -> Arrays:
-        state = {"physics": self.sim.state, "age": self._age, "position": self._position}
+        state = {"physics": self.sim.state, "position": self._position}
         return {name: array.copy() for name, array in state.items()}
 
     def restore(self, state: Arrays) -> None:
         self.sim.state[:] = state["physics"]
-        self._age[:] = state["age"]
         self._position[:] = state["position"]
 
     def close(self) -> None:

@@ -12,9 +12,10 @@ import gymnasium
 import mujoco
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
+from distrl.core.env_config import EnvConfig
 from distrl.core.environment import Environments, Task
 from distrl.core.errors import FatalError
-from distrl.core.spaces import Box, Discrete, Spaces
+from distrl.envs import conversion
 from distrl.envs.batched import BatchedTask
 from distrl.envs.mujoco_tasks import TASKS
 from distrl.envs.stock import StockEnvironments
@@ -23,27 +24,28 @@ MUJOCO_VERSION = mujoco.__version__
 _REPRODUCED_WRAPPERS = (gymnasium.wrappers.TimeLimit, gymnasium.wrappers.OrderEnforcing)
 
 
-def load(name: str, *, stock: bool = False) -> Task:
+def load(config: EnvConfig, *, stock: bool = False, render: bool = False) -> Task:
     """Makes one environment to learn its spaces. `stock` rules out the batched simulator."""
+    name, kwargs = config.env_name, config.env_kwargs or {}
     env_id = resolve(name)
     # Left alone, MuJoCo prints its warnings and writes a log into the working directory.
     mujoco.set_mju_user_warning(logging.getLogger("mujoco").warning)
-    with contextlib.closing(_make(env_id)) as probe:
-        spaces = _spaces_of(probe, name)
+    with contextlib.closing(_make(env_id, kwargs)) as probe:
+        spaces = conversion.spaces_of(probe.observation_space, probe.action_space)
         batched = None if stock else _batched_task_for(probe)
-        max_episode_steps = probe.spec.max_episode_steps if probe.spec else None
+        max_episode_steps = config.max_episode_steps or gymnasium.spec(env_id).max_episode_steps
 
-    def make(count: int, tick: Callable[[], None]) -> Environments:
+    def make(indices: range, tick: Callable[[], None]) -> Environments:
         if batched:
-            return batched(_make(env_id).unwrapped, count, max_episode_steps)
+            return batched(_make(env_id, kwargs).unwrapped, len(indices))
         envs = []
-        for _ in range(count):
-            envs.append(_make(env_id))
+        for _ in indices:
+            envs.append(_make(env_id, kwargs))
             tick()
         return StockEnvironments(envs, spaces, tick)
 
     simulator = "mujoco.batch" if batched else "gymnasium"
-    return Task(name, spaces, simulator, restorable=bool(batched), make=make)
+    return Task(name, spaces, simulator, make, max_episode_steps)
 
 
 def resolve(name: str) -> str:
@@ -94,23 +96,11 @@ def _import(module: str, name: str) -> None:
         raise FatalError(f"Importing {module} failed:\n{details.rstrip()}") from None
 
 
-def _make(env_id: str) -> gymnasium.Env:
+def _make(env_id: str, kwargs: dict[str, Any]) -> gymnasium.Env:
     try:
-        return gymnasium.make(env_id, disable_env_checker=True)
+        return gymnasium.make(env_id, -1, disable_env_checker=True, **kwargs)
     except gymnasium.error.DependencyNotInstalled as error:
         raise FatalError(f"{env_id} needs a package that is missing: {error}") from None
-
-
-def _spaces_of(env: gymnasium.Env, name: str) -> Spaces:
-    observation, action = env.observation_space, env.action_space
-    if not isinstance(observation, gymnasium.spaces.Box):
-        raise FatalError(f"{name} has {type(observation).__name__} observations; Box is supported.")
-    observation_box = Box(observation.low, observation.high)
-    if isinstance(action, gymnasium.spaces.Box):
-        return Spaces(observation_box, Box(action.low, action.high))
-    if isinstance(action, gymnasium.spaces.Discrete):
-        return Spaces(observation_box, Discrete(int(action.n), int(action.start)))
-    raise FatalError(f"{name} has {type(action).__name__} actions; Box and Discrete are supported.")
 
 
 def _batched_task_for(env: Any) -> type[BatchedTask] | None:

@@ -1,6 +1,6 @@
 """Ordinary gymnasium environments, stepped one after another."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import gymnasium
@@ -8,34 +8,40 @@ import numpy as np
 
 from distrl.core.environment import Arrays, Step
 from distrl.core.errors import FatalError
-from distrl.core.spaces import Spaces
+from distrl.core.spaces import Leaves, Spaces
+from distrl.envs import conversion
 
 
 class StockEnvironments:
-    """Their state cannot be saved, so they live and die with their process."""
-
     def __init__(self, envs: list[gymnasium.Env], spaces: Spaces, tick: Callable[[], None]) -> None:
-        self._envs, self._space, self._tick = envs, spaces.observation, tick
+        self._envs, self._spaces, self._tick = envs, spaces, tick
 
-    def reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> np.ndarray:
-        observations = self._buffer(len(ids))
-        for row, index in enumerate(ids):
+    def reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> Leaves:
+        observations = []
+        for index in ids:
             # Not for every episode: some simulators reload everything when given a seed.
             seed = int(rng.integers(2**31)) if reseed else None
-            observation, _ = self._envs[index].reset(seed=seed)
-            observations[row] = self._checked(observation)
+            observations.append(reset(self._envs[index], seed=seed)[0])
             self._tick()
-        return observations
+        return conversion.stacked(self._spaces.observation, observations)
 
-    def step(self, action: np.ndarray) -> Step:
-        count = len(self._envs)
-        observations, rewards = self._buffer(count), np.empty(count)
-        terminated, truncated = np.empty(count, bool), np.empty(count, bool)
-        for i, env in enumerate(self._envs):
-            observation, rewards[i], terminated[i], truncated[i], _ = env.step(action[i])
-            observations[i] = self._checked(observation)  # A copy, in case it reuses its array.
-            self._tick()
-        return Step(observations, rewards, terminated, truncated)
+    def step(self, action: Leaves) -> Step:
+        results, tick = [], self._tick
+        actions = _per_env(self._spaces.action.unflatten(action))
+        for env, each in zip(self._envs, actions, strict=True):
+            results.append(env.step(each))
+            tick()
+        try:
+            observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
+        except (TypeError, ValueError):
+            raise FatalError(OLD_STEP) from None
+        return Step(
+            conversion.stacked(self._spaces.observation, observations),
+            _scalars(rewards, np.float64, "reward"),
+            _scalars(terminated, np.bool_, "terminated"),
+            _scalars(truncated, np.bool_, "truncated"),
+            conversion.numeric_info(infos),
+        )
 
     def save(self) -> Arrays:
         return {}
@@ -43,18 +49,42 @@ class StockEnvironments:
     def restore(self, state: Arrays) -> None:
         raise TypeError("Ordinary gymnasium environments have no state to restore.")
 
+    def render(self) -> np.ndarray:
+        return np.asarray(self._envs[0].render())
+
     def close(self) -> None:
         for env in self._envs:
             env.close()
 
-    def _buffer(self, count: int) -> np.ndarray:
-        return np.empty((count, *self._space.shape), self._space.dtype)
 
-    def _checked(self, observation: Any) -> Any:
-        # NumPy would broadcast some wrong shapes silently.
-        if np.shape(observation) != self._space.shape:
-            raise FatalError(
-                f"The environment returned an observation of shape {np.shape(observation)}, but "
-                f"its observation space has shape {self._space.shape}."
-            )
-        return observation
+OLD_STEP = (
+    "step() must return (observation, reward, terminated, truncated, info). Four values are the "
+    "old gym API: port the environment to gymnasium."
+)
+
+
+def reset(env: Any, **arguments: Any) -> tuple[Any, Any]:
+    result = env.reset(**arguments)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise FatalError(
+            "reset() must return (observation, info). The observation alone is the old gym API: "
+            "port the environment to gymnasium."
+        )
+    return result
+
+
+def _per_env(batch: Any) -> Iterable[Any]:
+    """From dicts and tuples of arrays [B, ...] to B of those dicts and tuples."""
+    if isinstance(batch, dict):
+        rows = zip(*map(_per_env, batch.values()), strict=True)
+        return [dict(zip(batch, row, strict=True)) for row in rows]
+    if isinstance(batch, tuple):
+        return zip(*map(_per_env, batch), strict=True)
+    return batch
+
+
+def _scalars(values: Sequence[Any], dtype: type, name: str) -> np.ndarray:
+    try:
+        return np.fromiter(values, dtype, len(values))
+    except (TypeError, ValueError):
+        raise FatalError(f"step() must return one number as {name}, not {values[0]!r}.") from None

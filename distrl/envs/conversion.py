@@ -1,0 +1,140 @@
+"""Turns gymnasium's spaces, observations and infos into distrl's arrays."""
+
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces as gym
+
+from distrl.core.environment import Arrays
+from distrl.core.errors import FatalError
+from distrl.core.spaces import ActionSpace, Box, Discrete, Leaves, Path, Space, Spaces
+
+_NUMBERS = (float, int, np.number, np.bool_, numbers.Real)  # The quickest tests come first.
+
+
+def spaces_of(observation: Any, action: Any) -> Spaces:
+    return Spaces(
+        Space(_structure(observation, "observation")), ActionSpace(_structure(action, "action"))
+    )
+
+
+def _structure(space: Any, name: str) -> Any:
+    if isinstance(space, gym.Box):
+        return Box(space.low, space.high)
+    if isinstance(space, gym.Discrete | gym.MultiDiscrete):
+        low = np.asarray(space.start, space.dtype)
+        count = space.n if isinstance(space, gym.Discrete) else space.nvec
+        return Discrete(low, np.asarray(low + (count - 1), space.dtype))
+    if isinstance(space, gym.MultiBinary):
+        return Discrete(np.zeros(space.shape, space.dtype), np.ones(space.shape, space.dtype))
+    if isinstance(space, gym.Dict | gym.Tuple) and not space.spaces:
+        raise FatalError(f"The space of {name} is an empty {type(space).__name__}.")
+    if isinstance(space, gym.Dict):
+        return {key: _structure(part, f"{name}/{key}") for key, part in space.items()}
+    if isinstance(space, gym.Tuple):
+        return tuple(_structure(part, f"{name}/{i}") for i, part in enumerate(space))
+    raise FatalError(
+        f"The space of {name} is {type(space).__name__}. Supported are gymnasium's Box, Discrete, "
+        "MultiDiscrete and MultiBinary, and Dicts and Tuples of them."
+    )
+
+
+def stacked(space: Space, observations: Sequence[Any]) -> Leaves:
+    """New arrays [B, ...], from the observations of B environments."""
+    leaves = []
+    for path, leaf in zip(space.paths, space.leaves, strict=True):
+        parts = observations
+        try:
+            for key in path:
+                parts = [part[key] for part in parts]
+        except (LookupError, TypeError):
+            raise missing(path) from None
+        try:
+            array = np.array(parts)
+        except ValueError:
+            array = np.empty(0)
+        if array.shape[1:] != leaf.shape or not len(array) or array.dtype.kind not in "fiub":
+            raise _misfit(path, leaf.shape, parts)
+        leaves.append(array)
+    return tuple(leaves)
+
+
+def copied(space: Space, observation: Any, count: int) -> Leaves:
+    """New arrays [count, ...], from an observation that is already batched."""
+    leaves = []
+    for path, leaf in zip(space.paths, space.leaves, strict=True):
+        part = observation
+        try:
+            for key in path:
+                part = part[key]
+        except (LookupError, TypeError):
+            raise missing(path) from None
+        array = np.array(part, order="C")
+        if array.shape != (count, *leaf.shape) or array.dtype.kind not in "fiub":
+            raise _misfit(path, (count, *leaf.shape), [part])
+        leaves.append(array)
+    return tuple(leaves)
+
+
+def missing(path: Path) -> FatalError:
+    return FatalError(f"The environment returned no {_name(path)}, which its space has.")
+
+
+def _misfit(path: Path, shape: tuple[int, ...], parts: Sequence[Any]) -> FatalError:
+    for part in parts:
+        try:
+            array = np.asarray(part)
+        except ValueError:
+            array = np.asarray(None)
+        if array.dtype.kind not in "fiub":
+            return FatalError(
+                f"The environment returned a {type(part).__name__} as {_name(path)}, where its "
+                f"space has numbers of shape {shape}."
+            )
+        if array.shape != shape:
+            break
+    return FatalError(
+        f"The environment returned an {_name(path)} of shape {array.shape}, but its observation "
+        f"space has shape {shape}."
+    )
+
+
+def _name(path: Path) -> str:
+    return "/".join(map(str, ("observation", *path)))
+
+
+def numeric_info(infos: Sequence[Any]) -> Arrays:
+    """The scalars in B environments' infos, each [B], with NaN where one has none."""
+    columns: dict[str, list[Any]] = {}
+    for row, info in enumerate(infos):
+        if info:
+            _gather(info, "", row, len(infos), columns)
+    return {key: np.array(column, np.float64) for key, column in columns.items()}
+
+
+def _gather(info: Any, prefix: str, row: int, count: int, columns: dict[str, list[Any]]) -> None:
+    for key, value in info.items():
+        if isinstance(value, _NUMBERS) or (type(value) is np.ndarray and _is_number(value, ())):
+            name = f"{prefix}{key}"
+            if name not in columns:
+                columns[name] = [np.nan] * count
+            columns[name][row] = value
+        elif isinstance(value, dict):
+            _gather(value, f"{prefix}{key}/", row, count, columns)
+
+
+def batched_info(info: Mapping[Any, Any], count: int, prefix: str = "") -> Iterator[Any]:
+    """Named arrays [count], from a vector environment's info, where `_key` says who gave `key`."""
+    for key, value in info.items():
+        if isinstance(value, dict):
+            yield from batched_info(value, count, f"{prefix}{key}/")
+        elif isinstance(value, np.ndarray) and _is_number(value, (count,)) and str(key)[0] != "_":
+            given = info.get(f"_{key}")
+            column = value.astype(np.float64) if given is None else np.where(given, value, np.nan)
+            yield f"{prefix}{key}", column
+
+
+def _is_number(array: np.ndarray, shape: tuple[int, ...]) -> bool:
+    return array.shape == shape and array.dtype.kind in "fiub"
