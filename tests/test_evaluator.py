@@ -4,6 +4,7 @@ import pytest
 from distrl import algorithms
 from distrl.core import protocol
 from distrl.core.config import Config
+from distrl.core.env_config import EnvConfig
 from distrl.core.errors import FatalError
 from distrl.core.policy import NamedVariables
 from distrl.envs import loading
@@ -32,8 +33,8 @@ def folder(tmp_path):
 @pytest.fixture
 def review(folder):
     """Exports a policy that always makes the given choice, and returns nothing."""
-    config, task = Config(), loading.load("tests.sample_envs:Choice-v0")
-    policy = algorithms.build(config, task.spaces).policy
+    config, task = Config(), loading.load(EnvConfig("tests.sample_envs:Choice-v0"))
+    policy = algorithms.build(config, task).policy
     evaluator = Evaluator(config, task, policy, folder, Watchdog("Choice", 60))
     weights = NamedVariables(policy.variables).read()
 
@@ -46,7 +47,8 @@ def review(folder):
 
 
 def choice_of(folder, kind):
-    return export.LoadedPolicy(folder, EXPORTS[kind])(np.zeros((1, 2, 2, 3), np.uint8))[0]
+    policy = export.LoadedPolicy(folder, EXPORTS[kind])
+    return policy(np.zeros((1, 2, 2, 3), np.uint8), np.zeros(1), np.ones(1, bool))[0]
 
 
 def test_a_later_or_better_export_is_replaced_only_by_the_final_one(folder, review):

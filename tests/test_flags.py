@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from distrl.bin import sections, train
 from distrl.bin.main import COMMANDS
 from distrl.core.config import Config
+from distrl.core.env_config import EnvConfig
 from distrl.core.errors import FatalError
 from distrl.envs import loading
 from tests.commands import REPOSITORY
@@ -39,6 +40,13 @@ def config(*flags):
         ("--num_replicas=2", "needs --strategy=mirrored"),
         ("--strategy=mirrored --num_replicas=3", "over 3 replicas"),
         ("--strategy=mirrored --tpu=local", "needs --strategy=tpu"),
+        ("--env_kwargs={g:1}", "--env_kwargs must be a JSON object"),
+        ("--env_kwargs=[1]", "--env_kwargs must be a JSON object"),
+        ("--entropy_schedule=cosine(1)", "--entropy_schedule: cannot read"),
+        ("--initializer=zeros", "or a .npy file"),
+        ("--network=lstm --train_sequence_length=48", "does not divide --collect_seq"),
+        ("--network=lstm --minibatch_size=16", "whole sequences"),
+        ("--network=transformer --attention_heads=5", "does not divide --memory_size"),
         ("--use_gae=maybe", "use_gae"),
         ("--flagfile=/nonexistent", "nonexistent"),
         ("stray", "Unexpected argument 'stray'"),
@@ -58,18 +66,17 @@ def test_bad_flags_are_refused_by_name(flags, words):
         ("CartPole-v7", "Did you mean CartPole-v1"),
         ("nowhere:Env-v0", "no module 'nowhere'"),
         ("??", "Unknown environment"),
-        ("FrozenLake-v1", "has Discrete observations"),
     ],
 )
 def test_bad_environments_are_refused_with_the_nearest_name(name, words):
     with pytest.raises(FatalError, match=words):
-        loading.load(name)
+        loading.load(EnvConfig(name))
 
 
 def test_values_are_read_as_people_write_them():
     parsed = config("--minibatch_size=None", "--total_env_steps=1e4", "--value_fc_layers=(8, 4)")
     assert (parsed.minibatch_size, parsed.final_iteration) == (2048, 5)
-    assert parsed.ppo.value_fc_layers == (8, 4)
+    assert parsed.model.value_fc_layers == (8, 4)
     assert not config("--nouse_gae").ppo.use_gae
     assert [config(f"--num_envs={n}").shard_size for n in (4, 24, 64)] == [4, 12, 16]
 

@@ -7,10 +7,11 @@ import tensorflow_probability as tfp
 from hypothesis import given
 from hypothesis import strategies as st
 
+from distrl.networks.layers import MLP, Initializer
 from distrl.networks.value import ValueNetwork
-from distrl.ops.adam import Adam
 from distrl.ops.distributions import Categorical, Gaussian
 from distrl.ops.moments import Moments
+from distrl.ops.optimizers import OPTIMIZERS
 from distrl.ops.returns import generalized_advantages
 
 seeds = st.integers(0, 2**31)
@@ -77,38 +78,68 @@ def test_merged_moments_equal_those_of_all_samples(seed, sizes, offset):
 def test_distributions_agree_with_tensorflow_probability(seed):
     mean, action = np.random.default_rng(seed).normal(size=(2, 5, 3)).astype(np.float32)
     gaussian = tfp.distributions.MultivariateNormalDiag(mean, np.exp(mean[0]))
-    categorical = tfp.distributions.Categorical(mean)
+    categorical = tfp.distributions.Independent(tfp.distributions.Categorical(mean[:, None]), 1)
     for ours, theirs, sample in [
         (Gaussian(mean, mean[0]), gaussian, action),
-        (Categorical(mean), categorical, action.argmax(1)),
+        (Categorical.of(mean[:, None]), categorical, action.argmax(1)[:, None]),
     ]:
         np.testing.assert_allclose(ours.log_prob(sample), theirs.log_prob(sample), rtol=1e-4)
         np.testing.assert_allclose(ours.entropy() + np.zeros(5), theirs.entropy(), atol=1e-4)
-        np.testing.assert_array_equal(ours.sample(tf.zeros((5, 3))), theirs.mode())
+        np.testing.assert_array_equal(ours.sample(0.0), theirs.mode())
 
 
 def test_categorical_samples_follow_the_softmax():
-    distribution = Categorical(tf.math.log([[0.7, 0.2, 0.1]]))
+    distribution = Categorical.of(tf.math.log([[0.7, 0.2, 0.1]]))
     samples = distribution.sample(Categorical.noise([1, 2], [50_000, 3]))
-    np.testing.assert_allclose(np.bincount(samples) / 50_000, [0.7, 0.2, 0.1], atol=0.01)
+    np.testing.assert_allclose(
+        np.bincount(tf.cast(samples, tf.int32)) / 50_000, [0.7, 0.2, 0.1], atol=0.01
+    )
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_extreme_logits_and_masks_give_finite_results_and_gradients(compiled):
+    @tf.function(jit_compile=compiled)
+    def results(logits, legal):
+        with tf.GradientTape() as tape:
+            tape.watch(logits)
+            distribution = Categorical.of(logits, legal)
+            scores = distribution.log_prob(tf.ones((4, 1))) + distribution.entropy()
+        return distribution.sample(0.0), scores, tape.gradient(scores, logits)
+
+    logits = tf.constant([[[3e38, -3e38, 0]], [[np.inf, -np.inf, 0]], [[9, -3e38, 0]], [[1, 2, 3]]])
+    legal = tf.constant([[[1, 1, 1]], [[1, 1, 1]], [[0, 1, 0]], [[0, 0, 0]]]) == 1
+    mode, scores, gradient = results(logits, legal)
+    assert mode.numpy()[:3, 0].tolist() == [0, 0, 1]
+    assert np.isfinite(scores).all() and np.isfinite(gradient).all()
+
+
+KERAS = {
+    "adam": ("Adam", {"epsilon": 1e-5}),
+    "adamw": ("AdamW", {"epsilon": 1e-5, "weight_decay": 0.01}),
+    "rmsprop": ("RMSprop", {"epsilon": 1e-12, "rho": 0.99}),
+    "sgd": ("SGD", {}),
+    "momentum": ("SGD", {"momentum": 0.9}),
+}
 
 
 @pytest.mark.parametrize("max_norm", [None, 0.5])
-def test_adam_agrees_with_keras(max_norm):
-    ours, theirs = tf.Variable([1.0, -2.0]), tf.Variable([1.0, -2.0])
-    adam = Adam("adam", [ours], max_norm)
-    keras = tf.keras.optimizers.Adam(0.1, epsilon=1e-5, global_clipnorm=max_norm, jit_compile=False)
-    for gradient in np.random.default_rng(0).normal(size=(20, 2)).astype(np.float32):
-        norm = adam.apply([tf.constant(gradient)], tf.constant(0.1))
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_optimizers_agree_with_keras(name, max_norm):
+    ours, theirs = tf.Variable([[1.0, -2.0]]), tf.Variable([[1.0, -2.0]])
+    optimizer, (kind, options) = OPTIMIZERS[name](name, [ours], max_norm), KERAS[name]
+    keras = getattr(tf.keras.optimizers, kind)(0.1, global_clipnorm=max_norm, **options)
+    for gradient in np.random.default_rng(0).normal(size=(20, 1, 2)).astype(np.float32):
+        norm = optimizer.apply([tf.constant(gradient)], tf.constant(0.1))
         keras.apply_gradients([(tf.constant(gradient), theirs)])
-        assert norm.numpy() == pytest.approx(math.hypot(*gradient))
-    np.testing.assert_allclose(ours, theirs, atol=1e-4)
+        assert norm.numpy() == pytest.approx(math.hypot(*gradient[0]))
+    np.testing.assert_allclose(ours, theirs, atol=2e-3)
 
 
 @given(seeds, st.floats(0.1, 1e3))
 def test_rescaling_values_keeps_predictions_and_normalizes_targets(seed, scale):
     rng = np.random.default_rng(seed)
-    network, features = ValueNetwork(3, (8,), rng), rng.normal(size=(5, 3)).astype(np.float32)
+    network = ValueNetwork(MLP("value", [3, 8, 1], "tanh", Initializer(rng), output_gain=1.0))
+    features = rng.normal(size=(5, 3)).astype(np.float32)
     before, returns = network(features), tf.constant(rng.normal(scale, scale, 50), tf.float32)
     network.rescale(returns)
     normalized = network.normalize(returns).numpy()

@@ -7,15 +7,17 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from distrl.algorithms.ppo import PPO, Samples
+from distrl.algorithms.ppo import PPO, Steps
 from distrl.core.config import Config
 from distrl.core.policy import NamedVariables
 from distrl.core.sequence import empty_sequence
-from distrl.core.spaces import Box, Spaces
+from distrl.core.spaces import ActionSpace, Box, Space, Spaces
+from distrl.networks.encoder import Features
+from distrl.policies.actor_critic import Pieces
 from distrl.roles.update import Update
 from tests.commands import REPOSITORY
 
-SPACES = Spaces(Box(-np.ones(3), np.ones(3)), Box(-np.ones(2, "f"), np.ones(2, "f")))
+SPACES = Spaces(Space(Box(-np.ones(3), np.ones(3))), ActionSpace(Box(-np.ones(2), np.ones(2))))
 SMALL = {
     "initial_action_std": 0.5,
     "num_envs": 4,
@@ -30,11 +32,12 @@ def make(**settings):
 
 
 def batch_from(policy):
-    rng, batch = np.random.default_rng(0), empty_sequence(SPACES, 16, 4)
-    for column in (batch.observation, batch.final_observation, batch.reward):
+    rng, batch = np.random.default_rng(0), empty_sequence(SPACES, policy.state_spec, 16, 4)
+    for column in (*batch.observation, *batch.final_observation, batch.reward):
         column[:] = rng.normal(size=column.shape)
     batch.terminated[5, 0] = batch.truncated[9, 1] = True
-    step = policy.step(batch.observation, (), policy.noise([1, 2], [64]))
+    state = tuple(tf.zeros([64, *spec.shape]) for spec in policy.state_spec)
+    step = policy.step(batch.observation, state, policy.noise([1, 2], [64]))
     batch.action[:] = np.reshape(step.action, batch.action.shape)
     batch.log_prob[:] = np.reshape(step.log_prob, batch.log_prob.shape)
     return batch
@@ -42,7 +45,7 @@ def batch_from(policy):
 
 def weights_after_one_iteration(algorithm, strategy=None):
     batch = batch_from(algorithm.policy)
-    Update(algorithm, strategy, batch, seed=1)(batch, 0)
+    Update(algorithm, strategy, batch, seed=1)(batch, 0, 0)
     return np.concatenate([a.ravel() for a in NamedVariables(algorithm.variables).read().values()])
 
 
@@ -51,16 +54,16 @@ def test_the_loss_worked_out_by_hand():
     features, action = tf.zeros((4, 3)), tf.zeros((4, 2))  # Means and values are then 0.
     log_prob = -2 * math.log(0.5 * math.sqrt(2 * math.pi))
     ratios = tf.constant([1.5, 0.5, 1.5, 1.1])
-    loss, metrics = ppo.loss(
-        Samples(
-            features,
-            action,
-            old_log_prob=log_prob - tf.math.log(ratios),
-            advantage=tf.constant([1.0, -1.0, -1.0, 1.0]),
-            old_value=tf.constant([0.0, 2.0, 2.0, 0.0]),
-            value_target=tf.constant([1.0, -1.0, 2.0, 0.0]),
-        )
+    steps = Steps(
+        action,
+        old_log_prob=log_prob - tf.math.log(ratios),
+        advantage=tf.constant([1.0, -1.0, -1.0, 1.0]),
+        old_value=tf.constant([0.0, 2.0, 2.0, 0.0]),
+        value_target=tf.constant([1.0, -1.0, 2.0, 0.0]),
     )
+    pieces = Pieces(Features((features,), ()), tf.zeros(4, tf.bool), ())
+    samples = tf.nest.map_structure(lambda column: column[:, None], (pieces, steps))
+    loss, metrics = ppo.loss(samples, ppo.scheduled(0))
     policy_loss = -(1.2 - 0.8 - 1.5 + 1.1) / 4
     value_loss = (1 + 2.5**2 + 4 + 0) / 4
     entropy = 1 - log_prob
@@ -73,12 +76,12 @@ def test_the_loss_worked_out_by_hand():
 def test_the_first_importance_ratio_is_one():
     ppo = make(minibatch_size=None, num_epochs=1)
     batch = batch_from(ppo.policy)
-    metrics = Update(ppo, None, batch, seed=1)(batch, 0)
+    metrics = Update(ppo, None, batch, seed=1)(batch, 0, 0)
     assert metrics["kl"] == pytest.approx(0, abs=1e-6) and metrics["clip_fraction"] == 0
 
 
 def test_each_epoch_is_a_permutation_of_its_own():
-    update = Update(make(), None, empty_sequence(SPACES, 16, 4), seed=1)
+    update = Update(make(), None, empty_sequence(SPACES, (), 16, 4), seed=1)
     epochs = np.concatenate([update.permutations(i).reshape(3, 64) for i in range(2)])
     assert (np.sort(epochs) == np.arange(64)).all()
     assert len(np.unique(epochs, axis=0)) == 6
@@ -91,17 +94,20 @@ def test_the_compiled_update_equals_plain_eager_steps():
     for epoch in Update(make(), None, batch, seed=1).permutations(0):
         samples = ppo.samples(prepared)
         for (indices,) in epoch:
+            minibatch = tf.nest.map_structure(lambda x, i=indices: tf.gather(x, i), samples)
             with tf.GradientTape() as tape:
-                loss, _ = ppo.loss(Samples(*(tf.gather(column, indices) for column in samples)))
+                loss, _ = ppo.loss(minibatch, ppo.scheduled(0))
             gradients = tape.gradient(loss, objective.optimizer.targets)
-            objective.optimizer.apply(gradients, ppo.learning_rate(0))
+            objective.optimizer.apply(gradients, ppo.scheduled(0)["learning_rate"])
     expected = np.concatenate([variable.numpy().ravel() for variable in ppo.variables])
     np.testing.assert_allclose(weights_after_one_iteration(make()), expected, atol=1e-4)
 
 
 def test_the_learning_rate_decays_linearly():
     ppo = make(learning_rate=0.4, num_iterations=4)
-    assert [ppo.learning_rate(i) for i in range(4)] == pytest.approx([0.4, 0.3, 0.2, 0.1])
+    assert [ppo.scheduled(64 * i)["learning_rate"] for i in range(4)] == pytest.approx(
+        [0.4, 0.3, 0.2, 0.1]
+    )
 
 
 def test_every_setting_of_the_update_changes_it():
@@ -117,23 +123,25 @@ def test_every_setting_of_the_update_changes_it():
         {"value_pred_loss_coef": 0.01},
         {"gradient_clipping": None},
         {"value_clipping": 0.01},
+        {"recompute_advantages": False},
+        {"clip_schedule": "0.01"},
     ]
     results = np.array([weights_after_one_iteration(make(**base | each)) for each in changes])
     distances = np.abs(results[:, None] - results[None]).max(axis=-1)
     assert (distances + np.eye(len(changes)) > 1e-3).all()
 
 
-def replica_report(count):
+def replica_report(count, network):
     """Runs in a process of its own, since devices can be set up only once."""
     from distrl.launch.devices import open_devices
 
     settings = {"strategy": "mirrored", "num_replicas": count}
     strategy = open_devices(Config.from_dict(SMALL | settings)).strategy
     with strategy.scope():
-        ppo = make()
+        ppo = make(network=network, train_sequence_length=4)
     weights = weights_after_one_iteration(ppo, strategy)
     copies = [strategy.experimental_local_results(variable) for variable in ppo.variables]
-    graph = Update(ppo, strategy, empty_sequence(SPACES, 16, 4), seed=1).program.graph
+    graph = Update(ppo, strategy, batch_from(ppo.policy), seed=1).program.graph
     definition = graph.as_graph_def(add_shapes=True)
     nodes = [*definition.node, *(n for f in definition.library.function for n in f.node_def)]
     shapes = [shape for node in nodes for shape in node.attr["_output_shapes"].list.shape]
@@ -149,13 +157,14 @@ def replica_report(count):
     print(json.dumps(report))
 
 
-@pytest.mark.parametrize("count", [1, 2, 8])
-def test_replicas_make_the_same_update_from_operations_that_a_tpu_has(count):
-    code = f"from tests.test_ppo import replica_report; replica_report({count})"
+@pytest.mark.parametrize(("count", "network"), [(1, "mlp"), (2, "lstm"), (8, "mlp")])
+def test_replicas_make_the_same_update_from_operations_that_a_tpu_has(count, network):
+    code = f"from tests.test_ppo import replica_report; replica_report({count}, {network!r})"
     run = subprocess.run([sys.executable, "-c", code], cwd=REPOSITORY, capture_output=True)
     assert run.returncode == 0, run.stderr.decode()
     report = json.loads(run.stdout)
-    np.testing.assert_allclose(report["weights"], weights_after_one_iteration(make()), atol=2e-5)
+    expected = weights_after_one_iteration(make(network=network, train_sequence_length=4))
+    np.testing.assert_allclose(report["weights"], expected, atol=2e-5)
     assert report["copies"] == count and report["copies_agree"]
     assert report["static"] and set(report["types"]) <= {
         "float32",
@@ -169,5 +178,5 @@ def test_replicas_make_the_same_update_from_operations_that_a_tpu_has(count):
 
 
 def test_on_one_device_an_iteration_is_one_xla_program():
-    program = Update(make(), None, empty_sequence(SPACES, 16, 4), seed=1).program
+    program = Update(make(), None, empty_sequence(SPACES, (), 16, 4), seed=1).program
     assert program.function_def.attr["_XlaMustCompile"].b

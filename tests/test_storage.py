@@ -29,6 +29,7 @@ def progress(iteration):
         shards=[{"physics": np.random.default_rng(0).normal(size=(2, 5))}, {}],
         observations=Moments.of(np.arange(6.0).reshape(3, 2)),
         recent_episodes=np.ones((3, 2)),
+        recent_info={"is_success": np.ones(3)},
         fixed_settings={"seed": "1"},
         platform="here",
         iteration=iteration,

@@ -4,14 +4,17 @@ import dataclasses
 from typing import Any
 
 from distrl.core import settings
+from distrl.core.env_config import EnvConfig
 from distrl.core.errors import FatalError
+from distrl.core.model_config import ModelConfig
+from distrl.core.schedules import Schedule
 from distrl.core.settings import setting
 
 DEFAULT_ENV_STEPS = 1_000_000
 MAX_ACTORS = 250
 MAX_SAMPLES_PER_UPDATE = 2**28  # The epochs' permutations, 4 bytes a sample, are held at once.
 _USUAL_SHARD_SIZE = 16
-_LAYERS = {"at_least": 1, "at_most": 16_384, "fixed": True}
+_USUAL_TRAIN_LENGTH = 32
 _FRACTION = {"at_least": 0, "at_most": 1}
 
 
@@ -19,26 +22,54 @@ _FRACTION = {"at_least": 0, "at_most": 1}
 class PPOConfig:
     """PPO"""
 
-    actor_fc_layers: tuple[int, ...] = setting((64, 64), "Policy's hidden layers.", **_LAYERS)
-    value_fc_layers: tuple[int, ...] = setting((64, 64), "Value's hidden layers.", **_LAYERS)
-    learning_rate: float = setting(1e-3, "Adam's first rate; decays linearly to 0.", above=0)
+    learning_rate: float = setting(1e-3, "The first rate; decays linearly to 0.", above=0)
+    learning_rate_schedule: str | None = setting(
+        None, "In its place, such as '3e-4 * warmup(1e4)'."
+    )
+    target_kl: float | None = setting(
+        None, "Adapt the rate to keep updates this large.", above=0, fixed=True, rare=True
+    )
+    optimizer: str = setting(
+        "adam",
+        "adam, adamw, rmsprop, sgd or momentum.",
+        choices=("adam", "adamw", "rmsprop", "sgd", "momentum"),
+        fixed=True,
+        rare=True,
+    )
     minibatch_size: int | None = setting(
         256, "Steps per train step, over all replicas; None is the whole batch.", at_least=1
     )
+    train_sequence_length: int | None = setting(
+        None,
+        f"Steps that a memory is trained through. Unset: about {_USUAL_TRAIN_LENGTH}.",
+        at_least=1,
+        rare=True,
+    )
     num_epochs: int = setting(5, "Passes over each batch.", at_least=1)
+    recompute_advantages: bool | None = setting(
+        None, "Before every epoch. Unset: yes, but not with images.", rare=True
+    )
     importance_ratio_clipping: float = setting(0.2, "Clip range; 0 is off.", at_least=0)
+    clip_schedule: str | None = setting(None, "A schedule in its place.", rare=True)
     discount_factor: float = setting(0.99, "Discount per step.", **_FRACTION)
     lambda_value: float = setting(0.95, "Lambda of GAE and TD(lambda).", **_FRACTION)
-    use_gae: bool = setting(True, "Advantages by GAE, not return minus value.")
-    use_td_lambda_return: bool = setting(True, "With GAE, fit values to TD(lambda) returns.")
+    use_gae: bool = setting(True, "Advantages by GAE, not return minus value.", rare=True)
+    use_td_lambda_return: bool = setting(
+        True, "With GAE, fit values to TD(lambda) returns.", rare=True
+    )
     entropy_regularization: float = setting(0.002, "Weight of the entropy bonus.", at_least=0)
-    value_pred_loss_coef: float = setting(0.5, "Weight of the value loss.", at_least=0)
+    entropy_schedule: str | None = setting(None, "A schedule in its place.", rare=True)
+    value_pred_loss_coef: float = setting(0.5, "Weight of the value loss.", at_least=0, rare=True)
     gradient_clipping: float | None = setting(0.5, "Gradient norm limit; 0 is off.", at_least=0)
     value_clipping: float | None = setting(
-        None, "Clip range of normalized values; 0 is off.", at_least=0
+        None, "Clip range of normalized values; 0 is off.", at_least=0, rare=True
     )
     initial_action_std: float | None = setting(
-        None, "First noise, in half action ranges. Unset: 1.1/sqrt(actions).", above=0, fixed=True
+        None,
+        "First noise, in half action ranges. Unset: 1.1/sqrt(actions).",
+        above=0,
+        fixed=True,
+        rare=True,
     )
 
     def __post_init__(self) -> None:
@@ -49,7 +80,6 @@ class PPOConfig:
 class Config:
     """Run"""
 
-    env_name: str = setting("HalfCheetah-v5", "A gymnasium id, or module:Name-v0.", fixed=True)
     total_env_steps: int | None = setting(
         None, f"Budget in env steps, rounded up. Unset: {DEFAULT_ENV_STEPS:,}.", at_least=1
     )
@@ -76,39 +106,56 @@ class Config:
         0, "Updates that collection may run ahead of learning.", at_least=0, at_most=16, fixed=True
     )
     replay_capacity: int = setting(
-        10_000, "Most sequences a table may hold.", at_least=1, at_most=2**31 - 1
+        10_000, "Most sequences a table may hold.", at_least=1, at_most=2**31 - 1, rare=True
     )
-    step_timeout_secs: float = setting(60.0, "A longer environment call is a hang.", above=0)
+    step_timeout_secs: float = setting(
+        60.0, "A longer environment call is a hang.", above=0, rare=True
+    )
 
     strategy: str = setting(
         "default", "default, mirrored or tpu.", choices=("default", "mirrored", "tpu")
     )
     num_replicas: int | None = setting(
-        None, "GPUs, TPU cores or logical CPUs. Unset: all there are.", at_least=1, at_most=256
+        None,
+        "GPUs, TPU cores or logical CPUs. Unset: all there are.",
+        at_least=1,
+        at_most=256,
+        rare=True,
     )
     tpu: str | None = setting(None, "local, or a TPU's name. Implies --strategy=tpu.")
     learner_threads: int = setting(
-        1, "CPU threads per matrix product; changes rounding.", at_least=1, at_most=256
+        1, "CPU threads per matrix product; changes rounding.", at_least=1, at_most=256, rare=True
     )
 
     policy_save_interval: int = setting(
-        5_000, "Train steps between exports; 0 is first and last only.", at_least=0
+        5_000, "Train steps between exports; 0 is first and last only.", at_least=0, rare=True
     )
     eval_interval: int = setting(20_000, "Train steps between evaluations; 0 is off.", at_least=0)
     eval_episodes: int = setting(10, "Episodes per evaluation.", at_least=1)
     summary_interval: int = setting(
-        200, "Train steps between TensorBoard points; 0 is off.", at_least=0
+        200, "Train steps between TensorBoard points; 0 is off.", at_least=0, rare=True
     )
-    debug_summaries: bool = setting(False, "Add histograms of the batch.")
-    summarize_grads_and_vars: bool = setting(False, "Add histograms of gradients and variables.")
-    checkpoint_interval_secs: float = setting(15.0, "Time between checkpoints.", at_least=0)
-    checkpoints_at: tuple[int, ...] = setting((), "Env steps whose checkpoints stay.", at_least=1)
+    debug_summaries: bool = setting(False, "Add histograms of the batch.", rare=True)
+    summarize_grads_and_vars: bool = setting(
+        False, "Add histograms of gradients and variables.", rare=True
+    )
+    checkpoint_interval_secs: float = setting(
+        15.0, "Time between checkpoints.", at_least=0, rare=True
+    )
+    checkpoints_at: tuple[int, ...] = setting(
+        (), "Env steps whose checkpoints stay.", at_least=1, rare=True
+    )
 
-    ppo: PPOConfig = PPOConfig()
+    env: EnvConfig = dataclasses.field(default_factory=EnvConfig)
+    model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
+    ppo: PPOConfig = dataclasses.field(default_factory=PPOConfig)
 
     def __post_init__(self) -> None:
         settings.check(self)
         self._check_batch()
+        for name in SETTINGS:
+            if name.endswith("_schedule"):
+                self.schedule(name, "0")
         if self.total_env_steps and self.num_iterations:
             raise FatalError("Give --total_env_steps or --num_iterations, not both.")
         if self.tpu and self.strategy != "tpu":
@@ -125,6 +172,11 @@ class Config:
             )
         if self.batch_size % self.minibatch_size:
             raise FatalError(f"--minibatch_size={self.minibatch_size} does not divide {batch}.")
+        if self.collect_sequence_length % self.train_length:
+            raise FatalError(
+                f"--train_sequence_length={self.train_length} does not divide "
+                f"--collect_sequence_length={self.collect_sequence_length}."
+            )
         if self.batch_size * self.ppo.num_epochs > MAX_SAMPLES_PER_UPDATE:
             raise FatalError(
                 f"--num_epochs={self.ppo.num_epochs} times {batch} is past the limit of "
@@ -141,6 +193,11 @@ class Config:
             raise FatalError(
                 f"--minibatch_size={self.minibatch_size} cannot be split evenly over "
                 f"{num_replicas} replicas (--num_replicas)."
+            )
+        if self.minibatch_size // num_replicas % self.train_length:
+            raise FatalError(
+                f"--minibatch_size={self.minibatch_size} does not give each replica whole "
+                f"sequences of --train_sequence_length={self.train_length}."
             )
 
     @property
@@ -162,6 +219,20 @@ class Config:
         return self.ppo.minibatch_size or self.batch_size
 
     @property
+    def train_length(self) -> int:
+        """Steps in each sample of a minibatch."""
+        if not self.model.has_memory:
+            return 1
+        length = self.collect_sequence_length
+        divisors = (n for n in range(_USUAL_TRAIN_LENGTH, length) if length % n == 0)
+        return self.ppo.train_sequence_length or next(divisors, length)
+
+    def schedule(self, name: str, otherwise: object) -> Schedule:
+        """The schedule that the setting `name` holds, or if it is unset, another."""
+        text = self.to_dict()[name] or str(otherwise)
+        return Schedule.parse(text, self.final_env_steps, name)
+
+    @property
     def final_iteration(self) -> int:
         env_steps = self.total_env_steps or DEFAULT_ENV_STEPS
         return self.num_iterations or -(-env_steps // self.batch_size)
@@ -177,7 +248,9 @@ class Config:
 
     def to_dict(self) -> dict[str, Any]:
         """Every setting under its flag's name, with the defaults that depend on others resolved."""
-        values = settings.values_of(self) | settings.values_of(self.ppo)
+        values = settings.values_of(self)
+        for section in _SECTIONS:
+            values |= settings.values_of(getattr(self, section))
         values["envs_per_shard"] = self.shard_size
         if not self.num_iterations:
             values["total_env_steps"] = self.total_env_steps or DEFAULT_ENV_STEPS
@@ -195,7 +268,8 @@ class Config:
         values = {name: SETTINGS[name].from_json(value) for name, value in values.items()}
         if values.get("tpu"):
             values.setdefault("strategy", "tpu")
-        return cls(**settings.pick(cls, values), ppo=PPOConfig(**settings.pick(PPOConfig, values)))
+        sections = {name: kind(**settings.pick(kind, values)) for name, kind in _SECTIONS.items()}
+        return cls(**settings.pick(cls, values), **sections)
 
     def resumed_with(self, given: dict[str, Any]) -> "Config":
         """This saved config with the settings given again."""
@@ -224,4 +298,5 @@ def require_unchanged(trained_with: dict[str, str], wanted: dict[str, str]) -> N
             )
 
 
-SETTINGS = {each.name: each for cls in (Config, PPOConfig) for each in settings.settings_of(cls)}
+_SECTIONS: dict[str, type] = {"env": EnvConfig, "model": ModelConfig, "ppo": PPOConfig}
+SETTINGS = {s.name: s for cls in (Config, *_SECTIONS.values()) for s in settings.settings_of(cls)}

@@ -59,6 +59,7 @@ class Task:
     # as a sign of life.
     make: Callable[[range, Callable[[], None]], Environments]
     max_episode_steps: int | None = None  # Whoever steps the environments enforces it.
+    soft_horizon: int | None = None  # Likewise: cuts the episode, and does not reset.
     frames_per_sec: float = 30.0  # Steps in a second of video.
     # What this kind of task is usually trained with, where the settings leave it open.
     frame_stack: int = 1

@@ -1,18 +1,20 @@
 """The interface of a policy: one piece of TensorFlow that collects, evaluates and exports."""
 
 from collections.abc import Iterable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
 
 from distrl.core.environment import Arrays
 from distrl.core.tensors import to_array, to_tensor
 
+State = tuple[tf.Tensor, ...]  # A policy's memory, each part [B, ...]. Zero as an episode starts.
+
 
 class PolicyStep(NamedTuple):
-    action: tf.Tensor  # [B, ...], unclipped.
+    action: tf.Tensor  # [B, A], flat and unclipped.
     log_prob: tf.Tensor  # [B]
-    state: tuple[tf.Tensor, ...]
+    state: State
 
 
 class Policy(Protocol):
@@ -22,16 +24,27 @@ class Policy(Protocol):
     def variables(self) -> list[tf.Variable]:
         """All that acting needs, the observation normalizer included."""
 
-    def initial_state(self, batch_size: int | tf.Tensor) -> tuple[tf.Tensor, ...]:
-        """Memory at the start of an episode, each part [B, ...]."""
+    @property
+    def state_spec(self) -> tuple[tf.TensorSpec, ...]:
+        """Of one environment's state."""
 
-    def noise(self, seed: tf.Tensor, shape: list[int | tf.Tensor]) -> tf.Tensor:
-        """Exploration noise [*shape, ...], a function of `seed` [2] alone."""
+    @property
+    def normalized(self) -> tuple[int, ...]:
+        """Which of `Spaces.inputs` it needs statistics of."""
 
-    def step(
-        self, observation: tf.Tensor, state: tuple[tf.Tensor, ...], noise: tf.Tensor
-    ) -> PolicyStep:
-        """Acts on raw observations [B, ...]."""
+    def noise(self, seed: tf.Tensor, shape: list[int | tf.Tensor]) -> Any:
+        """Exploration noise, any structure of tensors [*shape, ...], decided by `seed` [2]."""
+
+    def step(self, observation: tuple[tf.Tensor, ...], state: State, noise: Any) -> PolicyStep:
+        """Acts on the raw values of `Spaces.inputs`, each [B, ...]."""
+
+
+def cleared(state: State, ended: tf.Tensor) -> State:
+    """The state for the next step, given where an episode has just `ended` [B]."""
+    return tuple(
+        tf.where(tf.reshape(ended, [-1] + [1] * (part.shape.rank - 1)), tf.zeros_like(part), part)
+        for part in state
+    )
 
 
 class NamedVariables:

@@ -20,6 +20,7 @@ class Progress:
     shards: list[Arrays]  # Each shard's state after its last trained round; empty if it has none.
     observations: Moments
     recent_episodes: np.ndarray  # [up to RECENT_EPISODES, 2]: return and length, oldest first.
+    recent_info: Arrays  # Likewise, each `info` entry's values at the ends of episodes.
     fixed_settings: dict[str, str]
     platform: str  # What the run began on.
     iteration: int = 0

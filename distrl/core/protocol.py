@@ -13,7 +13,7 @@ import safetensors.numpy
 
 from distrl.core.environment import Arrays
 
-VERSION = 1
+VERSION = 2
 
 BULLETIN_TABLE = "bulletin"  # The learner's newest `Bulletin`, for everyone.
 REPORTS_TABLE = "reports"  # To the learner.
@@ -101,6 +101,7 @@ class Verdict:
     iteration: int
     returns: list[float]
     lengths: list[int]
+    info: dict[str, float]  # Metrics from the environments' `info`.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,17 +129,24 @@ class Outcome(NamedTuple):
 
     state: Arrays  # To go on from; empty if the environments cannot be saved.
     episodes: np.ndarray  # [N, 3]: last step in the round, return and length of those that ended.
+    final_info: Arrays  # Each [N]: the `info` entries at those ends, NaN where there was none.
+    info: Arrays  # Each [2]: an entry's sum over the round, and how many steps had it.
     continued: bool  # False if the round began with new episodes.
 
     def encode(self) -> bytes:
-        return pack(
-            {".episodes": self.episodes, ".continued": np.array(self.continued)} | self.state
-        )
+        groups = {"state": self.state, "final_info": self.final_info, "info": self.info}
+        arrays = {f"{group}/{name}": a for group in groups for name, a in groups[group].items()}
+        return pack(arrays | {"episodes": self.episodes, "continued": np.array(self.continued)})
 
     @classmethod
     def decode(cls, data: bytes) -> "Outcome":
-        state = unpack(data)
-        return cls(state, state.pop(".episodes"), bool(state.pop(".continued")))
+        arrays = unpack(data)
+        episodes, continued = arrays.pop("episodes"), bool(arrays.pop("continued"))
+        groups: dict[str, Arrays] = {"state": {}, "final_info": {}, "info": {}}
+        for key in sorted(arrays):
+            group, _, name = key.partition("/")
+            groups[group][name] = arrays[key]
+        return cls(episodes=episodes, continued=continued, **groups)
 
 
 _KINDS = {

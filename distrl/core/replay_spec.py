@@ -1,5 +1,6 @@
 """Replay as plain data. The server's tables, the writers and the datasets all follow from it."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from distrl.core.config import Config
@@ -14,20 +15,23 @@ class TableSpec(NamedTuple):
 
     name: str
     capacity: int  # In items.
-    columns: tuple[str, ...]  # Fields of `Sequence`, and the protocol's key and outcome.
 
 
 ReplaySpec = tuple[TableSpec, ...]
 
 
 def from_json(tables: list[Any]) -> ReplaySpec:
-    return tuple(TableSpec(name, capacity, tuple(columns)) for name, capacity, columns in tables)
+    return tuple(map(TableSpec._make, tables))
 
 
-def on_policy_queues(config: Config) -> ReplaySpec:
-    """Every sequence is read once for training, and its observations once for normalizing."""
+def queues(config: Config) -> ReplaySpec:
     capacity = config.replay_capacity // config.shard_size
-    return (
-        TableSpec(TRAINING_TABLE, capacity, ("key", "outcome", *Sequence._fields)),
-        TableSpec(NORMALIZATION_TABLE, capacity, ("key", "observation")),
-    )
+    return TableSpec(TRAINING_TABLE, capacity), TableSpec(NORMALIZATION_TABLE, capacity)
+
+
+def item_columns(example: Sequence, normalized: Iterable[int]) -> dict[str, tuple[str, ...]]:
+    """What goes to each queue: all for training, and for statistics the `normalized` inputs."""
+    return {
+        TRAINING_TABLE: ("key", "outcome", *example.columns()),
+        NORMALIZATION_TABLE: ("key", *(f"observation_{index}" for index in normalized)),
+    }

@@ -1,5 +1,6 @@
 """The one format that experience has, from actor to loss."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,14 +9,14 @@ from distrl.core.spaces import Spaces
 
 
 class Sequence(NamedTuple):
-    """T steps of B environments. Every field is an array or tensor of shape [T, B, ...].
+    """T steps of B environments, in arrays or tensors of shape [T, B, ...].
 
     Every step is a real transition: when an episode ends at step t, step t + 1 is the first of
     the next episode.
     """
 
-    observation: Any  # Seen before acting.
-    action: Any  # As sampled, before any clipping.
+    observation: Any  # Seen before acting: a tuple with a part for each of `Spaces.inputs`.
+    action: Any  # Flat, and as sampled, before any clipping.
     log_prob: Any  # Of `action`, under the policy that acted.
     reward: Any
     terminated: Any  # The episode ended, and nothing follows.
@@ -23,25 +24,51 @@ class Sequence(NamedTuple):
     # What followed step t, wherever `observation[t + 1]` is not that: at an episode's end and at
     # the last step. Zero elsewhere.
     final_observation: Any
+    state: Any  # The policy's before the first step: a tuple, each part [1, B, ...].
+
+    def columns(self) -> dict[str, Any]:
+        """Every array under a name of its own."""
+        columns = {}
+        for field, value in self._asdict().items():
+            if isinstance(value, tuple):
+                columns |= {f"{field}_{index}": part for index, part in enumerate(value)}
+            else:
+                columns[field] = value
+        return columns
+
+    def with_columns(self, columns: Mapping[str, Any]) -> "Sequence":
+        """A sequence of this one's structure: the inverse of `columns`."""
+        return Sequence._make(
+            tuple(columns[f"{field}_{index}"] for index in range(len(value)))
+            if isinstance(value, tuple)
+            else columns[field]
+            for field, value in self._asdict().items()
+        )
 
     @classmethod
     def join(cls, parts: list["Sequence"]) -> "Sequence":
         """The environments of all `parts` side by side."""
-        return cls(*(np.concatenate(column, axis=1) for column in zip(*parts, strict=True)))
+        columns = [part.columns() for part in parts]
+        joined = {name: np.concatenate([c[name] for c in columns], axis=1) for name in columns[0]}
+        return parts[0].with_columns(joined)
 
 
-def empty_sequence(spaces: Spaces, length: int, num_envs: int) -> Sequence:
+def empty_sequence(
+    spaces: Spaces, state_spec: Iterable[Any], length: int, num_envs: int
+) -> Sequence:
     """A sequence of zeros. It also serves as the description of shapes and types."""
 
-    def zeros(shape: tuple[int, ...] = (), dtype: Any = np.float32) -> np.ndarray:
-        return np.zeros((length, num_envs, *shape), dtype)
+    def zeros(shape: Iterable[int] = (), dtype: Any = np.float32, steps: int = length) -> Any:
+        return np.zeros((steps, num_envs, *shape), dtype)
 
+    inputs = spaces.inputs
     return Sequence(
-        observation=zeros(spaces.observation.shape, spaces.observation.dtype),
-        action=zeros(spaces.action.shape, spaces.action.dtype),
+        observation=tuple(zeros(leaf.shape, leaf.dtype) for leaf in inputs),
+        action=zeros([spaces.action.width]),
         log_prob=zeros(),
         reward=zeros(),
         terminated=zeros(dtype=bool),
         truncated=zeros(dtype=bool),
-        final_observation=zeros(spaces.observation.shape, spaces.observation.dtype),
+        final_observation=tuple(zeros(leaf.shape, leaf.dtype) for leaf in inputs),
+        state=tuple(zeros(spec.shape, spec.dtype.as_numpy_dtype, steps=1) for spec in state_spec),
     )

@@ -141,6 +141,29 @@ class ActionSpace(Space):
 class Spaces:
     observation: Space
     action: ActionSpace
+    # Whether the policy also sees what led to each observation.
+    previous_action: bool = False
+    previous_reward: bool = False
+
+    @property
+    def inputs(self) -> tuple[Leaf, ...]:
+        """All that a policy sees: the observation's leaves, then those of `feedback`."""
+        reward = Box(np.array(-np.inf, np.float32), np.array(np.inf, np.float32))
+        return (*self.observation.leaves, *self.feedback(self.action.leaves, reward))
+
+    def feedback(self, action: Iterable[Any], reward: Any) -> tuple[Any, ...]:
+        """The inputs that follow the observation's, from the leaves of an action and its reward."""
+        return (*action,) * self.previous_action + (reward,) * self.previous_reward
+
+    @functools.cached_property
+    def no_action(self) -> Leaves:
+        """The previous action at the start of an episode: zero, and none of the options."""
+        return tuple(
+            np.asarray(leaf.low.astype(np.int64) - 1, leaf.dtype)
+            if isinstance(leaf, Discrete)
+            else np.zeros(leaf.shape, leaf.dtype)
+            for leaf in self.action.leaves
+        )
 
     @property
     def mask(self) -> int | None:

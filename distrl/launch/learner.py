@@ -15,9 +15,9 @@ from distrl.core.inline import HOST
 from distrl.core.network_config import NetworkConfig
 from distrl.core.progress import Progress
 from distrl.core.protocol import Bulletin, Review, Verdict
-from distrl.core.replay_spec import on_policy_queues
-from distrl.core.sequence import Sequence, empty_sequence
-from distrl.launch import preflight, runtime, workers
+from distrl.core.replay_spec import queues
+from distrl.core.sequence import empty_sequence
+from distrl.launch import memory, preflight, runtime, warm_start, workers
 from distrl.launch.devices import open_devices
 from distrl.monitoring import console, logs
 from distrl.replay import server
@@ -28,13 +28,10 @@ from distrl.roles.learner import Learner
 from distrl.roles.reviews import Reviewer, Reviews
 from distrl.roles.roster import Roster
 from distrl.roles.trainer import Trainer
-from distrl.roles.watchdog import Watchdog
 from distrl.storage import checkpoints, records, results
 from distrl.storage.files import Folder, open_folder
 from distrl.storage.lease import Lease
 from distrl.storage.records import SavedRun
-
-_MAX_SEQUENCE_BYTES = 2**30  # A Reverb message must stay below 2 GB.
 
 
 def learner(
@@ -52,8 +49,18 @@ def learner(
     config = run.config
     runtime.use_threads(config.learner_threads)
     devices = open_devices(config)
-    task, watchdog = workers.load_task(config)
-    example = _example_sequence(config, task)
+    task, _ = workers.load_task(config)
+    _require_same_spaces(config, task)
+    with devices.strategy.scope() if devices.strategy else contextlib.nullcontext():
+        algorithm = algorithms.build(config, task)
+    policy = algorithm.policy
+    memory.require_room(
+        config, empty_sequence(task.spaces, policy.state_spec, 1, 1), task.frame_stack
+    )
+    # A resumed run has no more need of the files that it started from.
+    statistics = (
+        None if checkpoints.has_trained(folder) else warm_start.apply(config.model, algorithm)
+    )
     connection = _connect(stack, network, config)
     lease = stack.enter_context(Lease(folder, network.address))
     stack.enter_context(logs.log_to(folder, "learner"))
@@ -66,14 +73,12 @@ def learner(
             time.sleep(2)
         return
 
-    with devices.strategy.scope() if devices.strategy else contextlib.nullcontext():
-        algorithm = algorithms.build(config, task.spaces)
     trainer = Trainer(config, task.spaces, algorithm, devices.strategy)
-    untrained = trainer.begin(runtime.describe_platform())
+    untrained = trainer.begin(runtime.describe_platform(), statistics)
     progress = _begin_or_resume(folder, run, trainer, untrained)
     stack.enter_context(roster)
     console.say(
-        f"PPO on {config.env_name}: learning on {devices.description}, simulating with "
+        f"PPO on {config.env.env_name}: learning on {devices.description}, simulating with "
         f"{task.simulator}, batch {config.batch_size:,} ({config.num_envs} envs x "
         f"{config.collect_sequence_length} steps), "
         f"{config.final_env_steps:,} steps in all."
@@ -86,12 +91,15 @@ def learner(
         return time.monotonic() - origin
 
     journal = stack.enter_context(Journal(folder, lease, config, progress))
-    tables, actors = on_policy_queues(config), expected_actors or config.num_actors
-    dispatcher = Dispatcher(config, progress, tables, example, connection, roster, actors)
+    length, actors = config.collect_sequence_length, expected_actors or config.num_actors
+    example = empty_sequence(task.spaces, policy.state_spec, length, config.shard_size)
+    dispatcher = Dispatcher(
+        config, progress, example, policy.normalized, connection, roster, actors
+    )
     reviews = Reviews(
         connection,
         roster,
-        make_stand_in=lambda: _stand_in_evaluator(config, task, folder, watchdog),
+        make_stand_in=lambda: _stand_in_evaluator(config, folder),
         on_evaluation=lambda review, verdict: journal.add_evaluation(review, verdict, wall_secs()),
     )
     timeout_secs = network.connect_timeout_secs
@@ -103,20 +111,17 @@ def learner(
     preflight.say_result(folder, result)
 
 
-def _example_sequence(config: Config, task: Task) -> Sequence:
-    one_step = sum(column.nbytes for column in empty_sequence(task.spaces, 1, 1))
-    if one_step * config.collect_sequence_length * config.shard_size > _MAX_SEQUENCE_BYTES:
-        raise FatalError(
-            f"A shard's sequence would pass the limit of {_MAX_SEQUENCE_BYTES >> 30} GiB. "
-            "Lower --envs_per_shard or --collect_sequence_length."
-        )
-    return empty_sequence(task.spaces, config.collect_sequence_length, config.shard_size)
+def _require_same_spaces(config: Config, task: Task) -> None:
+    if config.env.eval_env_kwargs:
+        other = workers.load_task(config, evaluation=True)[0].spaces
+        if str(other) != str(task.spaces):
+            raise FatalError(f"--eval_env_kwargs gives {other}, but training has {task.spaces}.")
 
 
 def _connect(stack: contextlib.ExitStack, network: NetworkConfig, config: Config) -> Connection:
     if network.replay_buffer_server_address:
         return stack.enter_context(connect(network))
-    address = stack.enter_context(server.serve(on_policy_queues(config), network))
+    address = stack.enter_context(server.serve(queues(config), network))
     return stack.enter_context(connect(network, own_server=address))
 
 
@@ -126,7 +131,7 @@ def _first_bulletin(run: SavedRun, folder: Folder, task: Task) -> Bulletin:
         config=run.config.to_dict(),
         root_dir=folder.root,
         spaces=str(task.spaces),
-        tables=list(on_policy_queues(run.config)),
+        tables=list(queues(run.config)),
     )
 
 
@@ -154,9 +159,12 @@ def _begin_or_resume(
     changed = [f"--{name}={settings.show(v)}" for name, v in after.items() if v != before[name]]
     if changed:
         records.save_run(folder, run)
+        now, last = (
+            trainer.algorithm.scheduled(env_steps)["learning_rate"]
+            for env_steps in (progress.env_steps, config.final_env_steps)
+        )
         console.say(
-            f"Changed: {' '.join(changed)}. The learning rate is now "
-            f"{trainer.algorithm.learning_rate(progress.iteration):.3g}, and decays linearly to 0 "
+            f"Changed: {' '.join(changed)}. The learning rate is now {now:.3g}, and {last:.3g} "
             f"at {config.final_env_steps:,} steps."
         )
     if platform != progress.platform:
@@ -164,9 +172,10 @@ def _begin_or_resume(
     return progress
 
 
-def _stand_in_evaluator(config: Config, task: Task, folder: Folder, watchdog: Watchdog) -> Reviewer:
+def _stand_in_evaluator(config: Config, folder: Folder) -> Reviewer:
     console.say("No evaluator is connected, so the learner exports and evaluates on the side.")
     with tf.device(HOST):
+        task, watchdog = workers.load_task(config, evaluation=True)
         evaluator = workers.make_evaluator(config, task, folder, watchdog)
 
     def review(review: Review, weights: bytes) -> Verdict:

@@ -9,7 +9,7 @@ from typing import Any
 
 from distrl.core.config import MAX_ACTORS, Config
 from distrl.core.network_config import NetworkConfig
-from distrl.core.replay_spec import on_policy_queues
+from distrl.core.replay_spec import queues
 from distrl.launch import preflight, process, runtime
 from distrl.launch.child import Role
 from distrl.launch.supervisor import Supervisor
@@ -28,8 +28,8 @@ def train(root_dir: str, given: dict[str, Any], network: NetworkConfig, launched
     runtime.hide_accelerators()
     folder = open_folder(root_dir)
     config = preflight.resolve_run(folder, given).config
-    if ":" not in config.env_name:  # A user's module is never imported here, before the fork.
-        runtime.load("distrl.envs.loading").resolve(config.env_name)
+    if ":" not in config.env.env_name:  # A user's module is never imported here, before the fork.
+        runtime.load("distrl.envs.loading").resolve(config.env.env_name)
     if network.cluster_key:
         cluster_key.tls_context(network.cluster_key, server=True)
     lease.require_free(folder)
@@ -52,7 +52,7 @@ def train(root_dir: str, given: dict[str, Any], network: NetworkConfig, launched
         roles = [
             # A fork would inherit a TensorFlow that was loaded without its TPU library.
             Role("learner", learner, start_method="spawn" if config.strategy == "tpu" else "fork"),
-            Role("replay", _worker("replay", serving, folder.root, on_policy_queues(config))),
+            Role("replay", _worker("replay", serving, folder.root, queues(config))),
             *(
                 Role(name, _worker("actor", joining, folder.root, name), runs_environments=True)
                 for name in actors

@@ -1,7 +1,10 @@
 """`distrl eval`: plays an exported policy in stock gymnasium."""
 
 import contextlib
+import dataclasses
 import statistics
+
+import numpy as np
 
 from distrl.core.errors import FatalError
 from distrl.core.randomness import Purpose, generator
@@ -27,15 +30,24 @@ def play(
         raise FatalError("There is no best policy: this run has had no evaluation.")
     runtime.use_threads(1)
     policy = LoadedPolicy(folder, records.EXPORTS[policy_name])
-    task = loading.load(run.config.env_name, stock=True)
+    env = run.config.env.for_evaluation()
+    task = evaluation.with_an_end(loading.load(env, stock=True))
+    task = dataclasses.replace(task, soft_horizon=env.soft_horizon)
     rng = generator(seed, Purpose.EVALUATION)
     watchdog = Watchdog(task.name, run.config.step_timeout_secs)
-    with watchdog.watching():
-        episodes = Episodes(task, min(count, evaluation.MAX_PARALLEL_ENVS), watchdog.tick)
-        with contextlib.closing(episodes):
-            played = evaluation.play(
-                episodes, count, lambda: episodes.step(policy(episodes.observation), rng), rng
-            )
+    indices = range(min(count, evaluation.MAX_PARALLEL_ENVS))
+    reward, first = np.zeros(len(indices)), np.ones(len(indices), bool)
+
+    def advance() -> None:
+        action = policy(task.spaces.observation.unflatten(episodes.observation), reward, first)
+        step = episodes.step(task.spaces.action.flatten(action), rng)
+        reward[:], first[:] = step.reward, step.terminated | step.truncated
+
+    with (
+        watchdog.watching(),
+        contextlib.closing(Episodes(task, indices, watchdog.tick)) as episodes,
+    ):
+        played = evaluation.play(episodes, count, advance, rng).episodes
     returns = [episode.total_reward for episode in played]
     console.say(
         f"{task.name}, {policy_name} policy, {count} episode{'s' * (count > 1)}: mean return "

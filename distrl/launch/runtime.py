@@ -30,8 +30,8 @@ def prepare() -> None:
     """The first thing a command does once its flags are known to be good."""
     logs.take_over_stderr()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    # It gains nothing here, changes rounding, and is on by default for some processors only.
-    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+    # It doubles the speed of convolutions, and is on by default for some processors only.
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
     os.environ["XLA_FLAGS"] = f"{_XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
     # Left alone, gRPC takes five seconds to notice that a server is back.
     os.environ.setdefault("GRPC_CLIENT_CHANNEL_BACKUP_POLL_INTERVAL_MS", "200")

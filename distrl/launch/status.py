@@ -35,7 +35,7 @@ def show(stack: contextlib.ExitStack, network: NetworkConfig, root_dir: str | No
 def _describe(bulletin: Bulletin, table_sizes: dict[str, int]) -> list[str]:
     config, status = Config.from_dict(bulletin.config), bulletin.status
     latest, actors = status.get("latest"), status.get("actors", {})
-    lines = [f"Run         {bulletin.run_id}: {config.env_name}, in {bulletin.root_dir}"]
+    lines = [f"Run         {bulletin.run_id}: {config.env.env_name}, in {bulletin.root_dir}"]
     if latest:
         total, score = config.final_env_steps, latest["train_return"]
         waiting = status["waiting_fraction"]

@@ -1,6 +1,7 @@
 """Builds and runs the roles that take their settings from the learner."""
 
 import contextlib
+import dataclasses
 import os
 import socket
 import uuid
@@ -39,8 +40,9 @@ def actor(
     run = membership.bulletin
     config = Config.from_dict(run.config)
     task, watchdog = load_task(config)
-    policy, tables = algorithms.build(config, task.spaces).policy, replay_spec.from_json(run.tables)
-    worker = Actor(config, task, policy, tables, membership.connection, watchdog)
+    worker = Actor(
+        config, task, algorithms.build(config, task).policy, membership.connection, watchdog
+    )
     for mail, payload in membership.join(run, task.spaces, worker.close):
         watchdog.timeout_secs = membership.bulletin.config["step_timeout_secs"]
         worker.handle(mail, payload)
@@ -56,7 +58,7 @@ def evaluator(
         raise FatalError(f"The learner's {run.root_dir} is not on this host. Give --root_dir.")
     stack.enter_context(logs.log_to(folder, "evaluator"))
     config = Config.from_dict(run.config)
-    task, watchdog = load_task(config)
+    task, watchdog = load_task(config, evaluation=True)
     worker = make_evaluator(config, task, folder, watchdog)
     for mail, weights in membership.join(run, task.spaces, worker.close):
         if isinstance(mail, protocol.Review):
@@ -74,19 +76,30 @@ def replay(
     serve(network, tables)
 
 
-def load_task(config: Config) -> tuple[Task, Watchdog]:
-    watchdog = Watchdog(config.env_name, config.step_timeout_secs)
-    loading.resolve(config.env_name)  # Importing a simulator may rightly take longer than a step.
+def load_task(config: Config, *, evaluation: bool = False) -> tuple[Task, Watchdog]:
+    """The task, with the settings that change how it is played."""
+    env, model = config.env.for_evaluation() if evaluation else config.env, config.model
+    watchdog = Watchdog(env.env_name, config.step_timeout_secs)
+    loading.resolve(env.env_name)  # Importing a simulator may rightly take longer than a step.
     with watchdog.watching():
-        return loading.load(config.env_name), watchdog
+        task = loading.load(env)
+    return dataclasses.replace(
+        task,
+        spaces=dataclasses.replace(
+            task.spaces,
+            previous_action=model.use_previous_action,
+            previous_reward=model.use_previous_reward,
+        ),
+        soft_horizon=env.soft_horizon,
+        frame_stack=model.frame_stack or task.frame_stack,
+        reward_clip=task.reward_clip if env.reward_clip is None else env.reward_clip,
+    ), watchdog
 
 
 def make_evaluator(config: Config, task: Task, folder: Folder, watchdog: Watchdog) -> "Evaluator":
     # Only exports need TF-Agents, and loading it would delay the first update.
     evaluator_class = runtime.load("distrl.roles.evaluator").Evaluator
-    return evaluator_class(
-        config, task, algorithms.build(config, task.spaces).policy, folder, watchdog
-    )
+    return evaluator_class(config, task, algorithms.build(config, task).policy, folder, watchdog)
 
 
 def _enter(stack: contextlib.ExitStack, network: NetworkConfig, role: str, name: str) -> Membership:

@@ -1,9 +1,8 @@
 """A state-value network that learns the same at any scale of reward."""
 
-import numpy as np
 import tensorflow as tf
 
-from distrl.networks.mlp import MLP
+from distrl.networks.layers import MLP
 
 _MIN_RATE = 0.05
 _MIN_STD = 1e-4
@@ -12,8 +11,8 @@ _MIN_STD = 1e-4
 class ValueNetwork:
     """Predicts returns in units of their running spread: PopArt (van Hasselt et al., 2016)."""
 
-    def __init__(self, width: int, layers: tuple[int, ...], rng: np.random.Generator) -> None:
-        self.network = MLP("value", [width, *layers, 1], output_gain=1.0, rng=rng)
+    def __init__(self, network: MLP) -> None:
+        self.network = network
         self._mean = tf.Variable(0.0, name="value/target_mean")
         self._std = tf.Variable(1.0, name="value/target_std")
         self._rate = tf.Variable(1.0, name="value/target_rate")
@@ -40,7 +39,7 @@ class ValueNetwork:
         variance += rate * tf.math.reduce_variance(returns)
         mean, std = old_mean + rate * shift, tf.maximum(tf.sqrt(variance), _MIN_STD)
 
-        kernel, bias = self.network.kernels[-1], self.network.biases[-1]
+        kernel, bias = self.network.layers[-1].variables
         kernel.assign(kernel * (old_std / std))
         bias.assign((bias * old_std + old_mean - mean) / std)
         self._mean.assign(mean)

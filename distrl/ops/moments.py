@@ -21,6 +21,12 @@ class Moments(NamedTuple):
         deviations = samples - mean
         return cls(len(samples), mean, np.einsum("n...,n...->...", deviations, deviations))
 
+    @classmethod
+    def of_joined(cls, parts: list[np.ndarray], count: int) -> "Moments":
+        """Of arrays that each hold `count` samples, flattened and laid side by side."""
+        rows = (part.reshape(count, -1) for part in parts)
+        return cls.of(np.concatenate([np.empty((count, 0), np.float32), *rows], axis=1))
+
     def merge(self, other: "Moments") -> "Moments":
         """The moments of both sets of samples together (Chan, Golub and LeVeque, 1979)."""
         size = self.size + other.size

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import trackable_object_graph_pb2
-from tf_agents.policies import policy_saver, py_tf_eager_policy, tf_policy
-from tf_agents.specs import tensor_spec
-from tf_agents.trajectories import policy_step, time_step
+from tf_agents.policies import policy_saver, py_tf_eager_policy
+from tf_agents.trajectories import time_step
 
 from distrl.core.errors import FatalError
 from distrl.core.policy import Policy, name_of
-from distrl.core.spaces import Discrete, Spaces
+from distrl.core.spaces import Spaces
+from distrl.policies.tf_agents_policy import TFAgentsPolicy
 from distrl.storage.files import Folder
 
 FORMAT_VERSION = 1
@@ -42,11 +42,12 @@ class Exporter:
             "eval_return": _scalar("eval_return", np.nan, tf.float64),
             "num_shards": _scalar("num_shards", 1, tf.int64),
         }
-        adapter = _TFAgentsPolicy(policy, spaces, greedy)
+        adapter = TFAgentsPolicy(policy, spaces, greedy)
         saver = policy_saver.PolicySaver(
             adapter, train_step=self._train_step, metadata=self._metadata
         )
-        _accept_raw_observations(saver, adapter, spaces)
+        for arguments in adapter.other_signatures():
+            saver.policy.action.get_concrete_function(**arguments)
         with _scratch_folder() as scratch:
             saver.save(str(scratch))
             self._graph_files = {name: (scratch / name).read_bytes() for name in _GRAPH_FILES}
@@ -103,7 +104,7 @@ def read_metadata(folder: Folder, name: str, field: str) -> Any:
 
 
 class LoadedPolicy:
-    """An export, opened the way TF-Agents users open it."""
+    """An export, opened the way TF-Agents users open it. It keeps the state between calls."""
 
     def __init__(self, folder: Folder, name: str) -> None:
         if policy_saver.POLICY_SPECS_PBTXT not in folder.names_in(name):
@@ -115,61 +116,19 @@ class LoadedPolicy:
         except (tf.errors.OpError, OSError) as error:
             reason = str(error).splitlines()[0]
             raise FatalError(f"Cannot load {folder.path(name)}: {reason}") from None
+        self._state: Any = None
 
-    def __call__(self, observation: np.ndarray) -> np.ndarray:
-        """Actions that the environment accepts, for observations [B, ...]."""
-        count = len(observation)
-        step_type = np.full(count, time_step.StepType.MID)
-        zeros, ones = np.zeros(count, np.float32), np.ones(count, np.float32)
-        step = time_step.TimeStep(step_type, zeros, ones, observation)
-        return self._policy.action(step).action.numpy()
-
-
-class _TFAgentsPolicy(tf_policy.TFPolicy):
-    """Takes raw observations, and gives actions that the environment accepts."""
-
-    def __init__(self, policy: Policy, spaces: Spaces, greedy: bool) -> None:
-        observation_spec = tf.TensorSpec(spaces.observation.shape, tf.float32, "observation")
-        space = spaces.action
-        limits: tuple[Any, Any, Any]
-        if isinstance(space, Discrete):
-            limits = (tf.int64, space.start, space.start + space.size - 1)
-        else:
-            limits = (space.low.dtype, space.low, space.high)
-        action_spec = tensor_spec.BoundedTensorSpec(space.shape, *limits, name="action")
-        super().__init__(
-            time_step.time_step_spec(observation_spec), action_spec, clip=False, validate_args=False
-        )
-        self._policy, self._space, self._greedy = policy, space, greedy
-        self._tracked = list(policy.variables)  # A SavedModel holds what attributes refer to.
-
-    def _action(self, time_step: Any, policy_state: Any, seed: Any = None) -> Any:
-        batch_size = tf.shape(time_step.observation)[0]
-        noise = self._policy.noise(
-            tf.random.uniform([2], maxval=2**30, dtype=tf.int32), [batch_size]
-        )
-        noise = tf.zeros_like(noise) if self._greedy else noise
-        step = self._policy.step(time_step.observation, policy_state, noise)
-        return policy_step.PolicyStep(self._for_env(step.action), step.state)
-
-    def _for_env(self, action: tf.Tensor) -> tf.Tensor:
-        """`for_env` of the action space, in TensorFlow."""
-        space, dtype = self._space, self.action_spec.dtype
-        if isinstance(space, Discrete):
-            return tf.cast(action, dtype) + space.start
-        action = tf.cast(action, dtype) if dtype.is_floating else tf.round(action)
-        low, high = tf.cast(space.low, action.dtype), tf.cast(space.high, action.dtype)
-        return tf.cast(tf.clip_by_value(action, low, high), dtype)
-
-    def _distribution(self, time_step: Any, policy_state: Any) -> Any:
-        raise NotImplementedError("distrl's exports give actions, not distributions.")
-
-
-def _accept_raw_observations(saver: Any, adapter: _TFAgentsPolicy, spaces: Spaces) -> None:
-    """The spec says float32, as TF-Agents users expect. Also take the environment's own type."""
-    raw = tf.TensorSpec(spaces.observation.shape, spaces.observation.low.dtype, "observation")
-    spec = tensor_spec.add_outer_dim(adapter.time_step_spec._replace(observation=raw), dim=None)
-    saver.policy.action.get_concrete_function(time_step=spec, policy_state=())
+    def __call__(self, observation: Any, reward: np.ndarray, first: np.ndarray) -> Any:
+        """Actions that the environment accepts, for observations with leaves [B, ...]."""
+        if self._state is None:
+            self._state = self._policy.get_initial_state(len(first))
+        step_type = np.where(first, time_step.StepType.FIRST, time_step.StepType.MID)
+        specs = self._policy.time_step_spec.observation
+        observation = tf.nest.map_structure(lambda s, x: np.asarray(x, s.dtype), specs, observation)
+        ones = np.ones(len(first), np.float32)
+        step = time_step.TimeStep(step_type, reward.astype(np.float32), ones, observation)
+        action, self._state, _ = self._policy.action(step, self._state)
+        return tf.nest.map_structure(np.asarray, action)
 
 
 def _checkpoint_keys(object_graph: bytes) -> dict[str, str]:

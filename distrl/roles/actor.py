@@ -2,17 +2,16 @@
 
 import dataclasses
 
-import numpy as np
-
 from distrl.core import protocol
 from distrl.core.config import Config
 from distrl.core.environment import Task
 from distrl.core.policy import NamedVariables, Policy
-from distrl.core.protocol import AnswerKey, Mail, Order, Outcome, Weights
+from distrl.core.protocol import AnswerKey, Mail, Order, Weights
 from distrl.core.randomness import Purpose, generator
-from distrl.core.replay_spec import ReplaySpec
+from distrl.core.replay_spec import item_columns
 from distrl.replay.connection import Connection
 from distrl.replay.link import Column
+from distrl.roles import scores
 from distrl.roles.episodes import Episodes
 from distrl.roles.rollout import Rollout
 from distrl.roles.watchdog import Watchdog
@@ -33,17 +32,17 @@ class Actor:
         config: Config,
         task: Task,
         policy: Policy,
-        tables: ReplaySpec,
         connection: Connection,
         watchdog: Watchdog,
     ) -> None:
         self._config, self._task, self._connection = config, task, connection
         self._watchdog = watchdog
-        self._items = {table.name: table.columns for table in tables}
         self._variables = NamedVariables(policy.variables)
         self._rollout = Rollout(
             policy, task.spaces, config.collect_sequence_length, config.shard_size
         )
+        self._items = item_columns(self._rollout.empty_sequence(), policy.normalized)
+        self._state_spec = policy.state_spec
         self._weights: Weights | None = None
         self._shards: dict[int, _Shard] = {}
 
@@ -70,16 +69,16 @@ class Actor:
                 self._shards.pop(slot).episodes.close()
 
     def _answer(self, order: Order, state: bytes) -> dict[str, Column] | None:
-        # Environments that can be restored serve every shard in turn.
-        slot = 0 if self._task.restorable else order.shard
+        slot, size = order.shard, self._config.shard_size
         self._close_shards_before(order.round - self._config.policy_lag - 2, keep=slot)
         if slot not in self._shards:
-            episodes = Episodes(self._task, self._config.shard_size, self._watchdog.tick)
+            indices = range(slot * size, (slot + 1) * size)
+            episodes = Episodes(self._task, indices, self._watchdog.tick, self._state_spec)
             self._shards[slot] = _Shard(episodes)
         shard = self._shards[slot]
 
         last, continued = shard.last_order, False
-        if last and (last.recipient, last.shard) == (order.recipient, order.shard):
+        if last and last.recipient == order.recipient:
             if order.round <= last.round:
                 return shard.last_answer if order == last else None
             continued = order.round == last.round + 1
@@ -91,10 +90,11 @@ class Actor:
         elif not continued:
             shard.episodes.start(rng)
         sequence = self._rollout(shard.episodes, rng)
+        if limit := self._task.reward_clip:
+            sequence.reward.clip(-limit, limit, out=sequence.reward)
 
-        finished = [(e.last_step, e.total_reward, e.length) for e in shard.episodes.take_finished()]
-        outcome = Outcome(shard.episodes.save(), np.reshape(finished, (-1, 3)), continued)
+        outcome = scores.outcome(shard.episodes.take_tally(), shard.episodes.save(), continued)
         key = AnswerKey(order.recipient, order.shard, order.round)
         shard.last_order = order
-        shard.last_answer = {"key": key.encode(), "outcome": outcome.encode(), **sequence._asdict()}
+        shard.last_answer = {"key": key.encode(), "outcome": outcome.encode(), **sequence.columns()}
         return shard.last_answer

@@ -5,15 +5,13 @@ import dataclasses
 import logging
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from distrl.core import protocol
 from distrl.core.config import Config
 from distrl.core.environment import Arrays
 from distrl.core.errors import DistrlError
 from distrl.core.progress import Progress
 from distrl.core.protocol import AnswerKey, Order, Outcome, Weights
-from distrl.core.replay_spec import NORMALIZATION_TABLE, TRAINING_TABLE, ReplaySpec
+from distrl.core.replay_spec import NORMALIZATION_TABLE, TRAINING_TABLE, item_columns
 from distrl.core.sequence import Sequence
 from distrl.ops.moments import Moments
 from distrl.replay.connection import Connection
@@ -57,15 +55,15 @@ class Dispatcher:
         self,
         config: Config,
         progress: Progress,
-        tables: ReplaySpec,
         example: Sequence,
+        normalized: tuple[int, ...],
         connection: Connection,
         roster: Roster,
         expected_actors: int | None,
     ) -> None:
-        """`example` is a shard's sequence, for its shapes."""
+        """`example` is a shard's sequence, for its shapes, and `normalized` the policy's."""
         self._config, self._connection, self._roster = config, connection, roster
-        self._expected_actors = expected_actors
+        self._example, self._expected_actors = example, expected_actors
         self._gathered = False
         self._shards = [
             _Shard(number, progress.iteration, protocol.pack(state))
@@ -76,14 +74,13 @@ class Dispatcher:
         self._answers: dict[int, dict[int, Answer]] = collections.defaultdict(dict)
         self.loads: collections.Counter[Worker | None] = collections.Counter()  # Shards per actor.
 
-        examples = {"key": b"", "outcome": b"", **example._asdict()}
-        for table in tables:
+        examples = {"key": b"", "outcome": b"", **example.columns()}
+        for table, names in item_columns(example, normalized).items():
 
-            def receive(*columns: Any, table: Any = table) -> None:
-                self._receive(table.name, dict(zip(table.columns, columns, strict=True)))
+            def receive(*columns: Any, table: str = table, names: Any = names) -> None:
+                self._receive(table, dict(zip(names, columns, strict=True)))
 
-            columns = tuple(examples[name] for name in table.columns)
-            connection.subscribe(Subscription(table.name, columns, receive))
+            connection.subscribe(Subscription(table, tuple(examples[n] for n in names), receive))
         roster.on_tick = self._review_orders
 
     def publish(self, version: int, policy: Arrays) -> None:
@@ -201,9 +198,9 @@ class Dispatcher:
 
             answers = self._answers[round_number]
             answers[number] = Answer(
-                Sequence(*(training[field] for field in Sequence._fields)),
+                self._example.with_columns(training),
                 outcome,
-                Moments.of(np.concatenate(observations["observation"])),
+                Moments.of_joined(list(observations.values())[1:], training["reward"].size),
                 actor.heartbeat,
             )
             if len(answers) == len(self._shards):

@@ -1,86 +1,155 @@
 """Keeps a group of environments running, episode after episode."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from distrl.core.environment import Arrays, Step, Task
 from distrl.core.errors import FatalError
+from distrl.core.spaces import Leaves
 
 
 class Episode(NamedTuple):
     env: int
-    last_step: int  # Counted from the last `take_finished`.
+    last_step: int  # Counted from the start of its tally.
     total_reward: float
     length: int
+
+
+class Tally(NamedTuple):
+    """What happened over T steps of B environments."""
+
+    steps: int
+    episodes: list[Episode]  # Those that ended.
+    info: Arrays  # Each [T, B], with NaN where an environment gave none.
+
+    def final_info(self) -> Arrays:
+        """Each entry at the ends of the episodes, [N]."""
+        ends = [each.last_step for each in self.episodes], [each.env for each in self.episodes]
+        return {name: values[ends] for name, values in self.info.items()}
 
 
 class Episodes:
     """Resets each environment as its episode ends, keeps score, and lets no NaN through."""
 
-    def __init__(self, task: Task, count: int, tick: Callable[[], None]) -> None:
-        self._name, self._tick = task.name, tick
-        self._envs = task.make(count, tick)
-        self._dtype = task.spaces.observation.dtype
-        self.observation = np.zeros((count, *task.spaces.observation.shape), self._dtype)
-        self.returns = np.zeros(count)
-        self.lengths = np.zeros(count, np.int64)
-        self.just_ended = np.empty(0, int)  # The environments that the last step reset.
+    def __init__(
+        self, task: Task, indices: range, tick: Callable[[], None], state_spec: Iterable[Any] = ()
+    ) -> None:
+        """`indices` number the environments within the run. `state_spec` is the policy's."""
+        self._task, self._tick, self.count = task, tick, len(indices)
+        self._envs = task.make(indices, tick)
+        self._inputs = task.spaces.inputs
+        self._feedback_at_start = task.spaces.feedback(task.spaces.no_action, 0)
+        self._floats = [i for i, leaf in enumerate(self._inputs) if leaf.dtype == np.float32]
+        # What to act on next: `Spaces.inputs`, and the policy's state.
+        self.observation = tuple(self._zeros(leaf.shape, leaf.dtype) for leaf in self._inputs)
+        self.memory = tuple(self._zeros(s.shape, s.dtype.as_numpy_dtype) for s in state_spec)
+        self.just_ended = np.empty(0, int)  # The environments whose episode the last step ended.
+        self._returns, self._lengths = self._zeros((), float), self._zeros((), np.int64)
+        self._ages = self._zeros((), np.int64)  # Since the reset, which a soft horizon is not.
         self._finished: list[Episode] = []
-        self._steps = 0
+        self._infos: list[Arrays] = []
 
     def start(self, rng: np.random.Generator) -> None:
-        self._reset(np.arange(len(self.returns)), rng, reseed=True)
+        self._returns[:] = self._lengths[:] = 0
+        for part in self.memory:
+            part[:] = 0
+        self._reset(np.arange(self.count), rng, reseed=True)
+        self.take_tally()
 
-    def step(self, action: np.ndarray, rng: np.random.Generator) -> Step:
-        """Returns what followed `action`. `self.observation` is then what to act on next."""
-        step = self._envs.step(action)
+    def step(self, action: Leaves, rng: np.random.Generator) -> Step:
+        """Returns what followed `action`, with `Spaces.inputs` for its observation."""
+        task = self._task
+        observation, reward, terminated, truncated, info = self._envs.step(action)
         self._tick()
-        self.observation = self._finite(step.observation.astype(self._dtype), "observation", "step")
-        self.returns += self._finite(step.reward, "reward", "step")
-        self.lengths += 1
-        self.just_ended = (step.terminated | step.truncated).nonzero()[0]
-        self.end(self.just_ended, rng)
-        self._steps += 1
-        return step
+        self._returns += self._finite(reward, "reward", "step")
+        self._lengths += 1
+        self._ages += 1
+        if self._feedback_at_start:
+            observation += tuple(map(np.copy, task.spaces.feedback(action, reward)))
+        self.observation = observation = tuple(
+            [
+                a.astype(leaf.dtype, copy=False)
+                for a, leaf in zip(observation, self._inputs, strict=True)
+            ]
+        )
+        self._check_observation("step")
 
-    def end(self, ids: np.ndarray, rng: np.random.Generator) -> None:
-        if len(ids):
-            for i in ids.tolist():
-                score = (float(self.returns[i]), int(self.lengths[i]))
-                self._finished.append(Episode(i, self._steps, *score))
-            self._reset(ids, rng)
+        if task.max_episode_steps:
+            truncated = truncated | (self._ages >= task.max_episode_steps)
+        over = self.just_ended = (terminated | truncated).nonzero()[0]
+        if task.soft_horizon:
+            truncated = truncated | (self._lengths >= task.soft_horizon)
+            self.just_ended = (terminated | truncated).nonzero()[0]
+        if len(self.just_ended):
+            self._score(self.just_ended)
+        if len(over):
+            self.observation = tuple([part.copy() for part in observation])
+            self._reset(over, rng)
+        self._infos.append(info)
+        return Step(observation, reward, terminated, truncated, info)
 
-    def take_finished(self) -> list[Episode]:
-        finished, self._finished, self._steps = self._finished, [], 0
-        return finished
+    def take_tally(self) -> Tally:
+        """Covers the steps since the last one."""
+        infos, finished, self._infos, self._finished = self._infos, self._finished, [], []
+        missing = np.full(self.count, np.nan)
+        names = set().union(*infos)
+        info = {
+            name: np.array([each.get(name, missing) for each in infos], float) for name in names
+        }
+        return Tally(len(infos), finished, info)
 
     def save(self) -> Arrays:
         """Empty if the environments cannot be saved."""
         state = self._envs.save()
-        own = {"observation": self.observation, "returns": self.returns, "lengths": self.lengths}
-        return state and state | {name: array.copy() for name, array in own.items()}
+        return state and state | {name: array.copy() for name, array in self._own().items()}
 
     def restore(self, state: Arrays) -> None:
-        self._envs.restore(state)
-        self.observation = state["observation"].copy()
-        self.returns[:], self.lengths[:] = state["returns"], state["lengths"]
+        own = self._own()
+        self._envs.restore({name: array for name, array in state.items() if name not in own})
+        for name, array in own.items():
+            array[:] = state[name]
+
+    def render(self) -> np.ndarray:
+        return self._envs.render()
 
     def close(self) -> None:
         self._envs.close()
 
-    def _reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> None:
-        self.returns[ids] = self.lengths[ids] = 0
-        self.observation[ids] = self._envs.reset(ids, rng, reseed)
-        self._finite(self.observation, "observation", "reset")
+    def _own(self) -> Arrays:
+        arrays = {"returns": self._returns, "lengths": self._lengths, "age": self._ages}
+        arrays |= {f"observation{i or ''}": part for i, part in enumerate(self.observation)}
+        return arrays | {f"memory_{i}": part for i, part in enumerate(self.memory)}
 
-    def _finite(self, values: np.ndarray, what: str, call: str) -> np.ndarray:
+    def _zeros(self, shape: Iterable[int], dtype: Any) -> np.ndarray:
+        return np.zeros((self.count, *shape), dtype)
+
+    def _score(self, ids: np.ndarray) -> None:
+        for i in ids.tolist():
+            score = (float(self._returns[i]), int(self._lengths[i]))
+            self._finished.append(Episode(i, len(self._infos), *score))
+        self._returns[ids] = self._lengths[ids] = 0
+
+    def _reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> None:
+        self._ages[ids] = 0
+        first = (*self._envs.reset(ids, rng, reseed), *self._feedback_at_start)
+        for part, rows in zip(self.observation, first, strict=True):
+            part[ids] = rows
+        self._check_observation("reset")
+
+    def _check_observation(self, call: str) -> None:
+        for index in self._floats:
+            self._finite(self.observation[index], "observation", call, index)
+
+    def _finite(self, values: np.ndarray, what: str, call: str, leaf: int = -1) -> np.ndarray:
         if np.count_nonzero(np.isfinite(values)) == values.size:  # Twice as quick as `all`.
             return values
         env, *index = np.argwhere(~np.isfinite(values))[0].tolist()
+        paths = self._task.spaces.observation.paths
+        keys = "".join(f"[{key!r}]" for key in (paths[leaf] if 0 <= leaf < len(paths) else ()))
         raise FatalError(
-            f"{self._name} returned a NaN or infinite {what} from {call}(): "
-            f"{what}{index or ''} is {values[(env, *index)]} after {self.lengths[env]} steps of "
-            "an episode."
+            f"{self._task.name} returned a NaN or infinite {what} from {call}(): "
+            f"{what}{keys}{index or ''} is {values[(env, *index)]} after {self._ages[env]} steps "
+            "of an episode."
         )

@@ -1,30 +1,48 @@
 """Plays whole episodes to score a policy."""
 
+import dataclasses
 from collections.abc import Callable
 
 import numpy as np
 
-from distrl.roles.episodes import Episode, Episodes
+from distrl.core.environment import Task
+from distrl.roles.episodes import Episodes, Tally
 
 MAX_PARALLEL_ENVS = 16
-MAX_EPISODE_STEPS = 100_000  # An episode that never ends is scored as far as this.
+MAX_EPISODE_STEPS = 100_000  # An episode with no limit of its own is scored as far as this.
+
+
+def with_an_end(task: Task) -> Task:
+    return dataclasses.replace(task, max_episode_steps=task.max_episode_steps or MAX_EPISODE_STEPS)
 
 
 def play(
     episodes: Episodes, count: int, advance: Callable[[], object], rng: np.random.Generator
-) -> list[Episode]:
+) -> Tally:
     """Calls `advance`, which steps `episodes`, until `count` episodes are done.
 
     Each environment has a fixed share. Taking the first to finish would favour short episodes.
     """
-    owed = np.bincount(np.arange(count) % len(episodes.returns), minlength=len(episodes.returns))
-    played = []
+    owed = np.bincount(np.arange(count) % episodes.count, minlength=episodes.count)
+    last_counted = np.full(episodes.count, -1)
+    steps, played, tallies = 0, [], []
     episodes.start(rng)
     while owed.any():
         advance()
-        episodes.end((episodes.lengths >= MAX_EPISODE_STEPS).nonzero()[0], rng)
-        for episode in episodes.take_finished():
+        tally = episodes.take_tally()
+        for episode in tally.episodes:
             if owed[episode.env]:
                 owed[episode.env] -= 1
-                played.append(episode)
-    return played
+                last_counted[episode.env] = steps + episode.last_step
+                played.append(episode._replace(last_step=steps + episode.last_step))
+        tallies.append((steps, tally.info))
+        steps += tally.steps
+
+    names = {name for _, info in tallies for name in info}
+    joined = {name: np.full((steps, episodes.count), np.nan) for name in names}
+    for first, info in tallies:
+        for name, values in info.items():
+            joined[name][first : first + len(values)] = values
+    for values in joined.values():
+        values[np.arange(steps)[:, None] > last_counted] = np.nan
+    return Tally(steps, played, joined)

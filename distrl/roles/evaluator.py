@@ -12,8 +12,8 @@ from distrl.core.policy import NamedVariables, Policy
 from distrl.core.protocol import Review, Verdict
 from distrl.core.randomness import Purpose, generator
 from distrl.policies import export
-from distrl.roles import evaluation
-from distrl.roles.episodes import Episode, Episodes
+from distrl.roles import evaluation, scores
+from distrl.roles.episodes import Episodes, Tally
 from distrl.roles.rollout import Rollout
 from distrl.roles.watchdog import Watchdog
 from distrl.storage.files import Folder
@@ -31,11 +31,13 @@ class Evaluator:
     def __init__(
         self, config: Config, task: Task, policy: Policy, folder: Folder, watchdog: Watchdog
     ) -> None:
-        self._seed, self._task = config.seed, task
+        self._seed, self._task = config.seed, evaluation.with_an_end(task)
         self._folder, self._watchdog = folder, watchdog
-        self._num_envs = min(config.eval_episodes, evaluation.MAX_PARALLEL_ENVS)
+        num_envs = min(config.eval_episodes, evaluation.MAX_PARALLEL_ENVS)
+        self._indices = range(config.num_envs, config.num_envs + num_envs)
+        self._state_spec = policy.state_spec
         self._variables = NamedVariables(policy.variables)
-        self._rollout = Rollout(policy, task.spaces, _STEPS_PER_CALL, self._num_envs, greedy=True)
+        self._rollout = Rollout(policy, task.spaces, _STEPS_PER_CALL, num_envs, greedy=True)
         self._exporter = functools.cache(functools.partial(export.Exporter, policy, task.spaces))
         self._episodes: Episodes | None = None
 
@@ -44,11 +46,14 @@ class Evaluator:
         if review.export:
             self._export("greedy", review)
             self._export("collect", review)
-        played = self._play(review.episodes) if review.episodes else []
-        returns = [episode.total_reward for episode in played]
+        played = self._play(review.episodes) if review.episodes else Tally(0, [], {})
+        returns = [episode.total_reward for episode in played.episodes]
+        lengths = [episode.length for episode in played.episodes]
         if returns:
             self._export("best", review, statistics.fmean(returns))
-        return Verdict(review.recipient, review.iteration, returns, [e.length for e in played])
+        return Verdict(
+            review.recipient, review.iteration, returns, lengths, scores.evaluation_info(played)
+        )
 
     def close(self) -> None:
         if self._episodes:
@@ -69,9 +74,11 @@ class Evaluator:
                 exporter.export(folder, name, review.train_steps, review.env_steps, score)
                 logger.debug("Exported %s at %d env steps.", name, review.env_steps)
 
-    def _play(self, count: int) -> list[Episode]:
+    def _play(self, count: int) -> Tally:
         rng = generator(self._seed, Purpose.EVALUATION)
         with self._watchdog.watching():
-            episodes = self._episodes or Episodes(self._task, self._num_envs, self._watchdog.tick)
+            episodes = self._episodes or Episodes(
+                self._task, self._indices, self._watchdog.tick, self._state_spec
+            )
             self._episodes = episodes
             return evaluation.play(episodes, count, lambda: self._rollout(episodes, rng), rng)

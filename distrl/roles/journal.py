@@ -93,6 +93,7 @@ class Journal:
             "eval_return_std": statistics.pstdev(verdict.returns),
             "eval_episode_length": statistics.fmean(verdict.lengths),
             "episodes": len(verdict.returns),
+            **verdict.info,
         }
         with self._lock:
             self.evaluations[review.iteration] = line

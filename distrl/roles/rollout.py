@@ -4,9 +4,9 @@ import numpy as np
 import tensorflow as tf
 
 from distrl.core.inline import inline
-from distrl.core.policy import Policy
+from distrl.core.policy import Policy, State, cleared
 from distrl.core.sequence import Sequence, empty_sequence
-from distrl.core.spaces import Spaces
+from distrl.core.spaces import Leaves, Spaces
 from distrl.roles.episodes import Episodes
 
 
@@ -21,18 +21,24 @@ class Rollout:
     ) -> None:
         self._policy, self._spaces, self._greedy = policy, spaces, greedy
         self._length, self._num_envs = length, num_envs
-        space = spaces.observation
-        inputs = tf.TensorSpec([num_envs, *space.shape], space.dtype), tf.TensorSpec([2], tf.int32)
-        self._loop = inline(self._graph, *inputs)
+        self._input_specs = [tf.TensorSpec([num_envs, *x.shape], x.dtype) for x in spaces.inputs]
+        state = [tf.TensorSpec([num_envs, *x.shape], x.dtype) for x in policy.state_spec]
+        self._loop = inline(self._graph, tf.TensorSpec([2], tf.int32), *self._input_specs, *state)
+
+    def empty_sequence(self) -> Sequence:
+        return empty_sequence(self._spaces, self._policy.state_spec, self._length, self._num_envs)
 
     def __call__(self, episodes: Episodes, rng: np.random.Generator) -> Sequence:
         """All randomness, the policy's and the resets', comes from `rng`."""
         self._episodes, self._rng = episodes, rng
-        self._sequence = empty_sequence(self._spaces, self._length, self._num_envs)
+        self._sequence = self.empty_sequence()._replace(
+            state=tuple(part[None].copy() for part in episodes.memory)
+        )
         self._error: BaseException | None = None
         seed = rng.integers(2**31, size=2, dtype=np.int32)
         try:
-            self._loop(episodes.observation, seed)
+            _, *memory = self._loop(seed, *episodes.observation, *episodes.memory)
+            episodes.memory = tuple(memory)
         except Exception:
             if self._error is None:
                 raise
@@ -40,38 +46,45 @@ class Rollout:
             raise self._error
         return self._sequence
 
-    def _graph(self, observation: tf.Tensor, seed: tf.Tensor) -> list[tf.Tensor]:
+    def _graph(self, seed: tf.Tensor, *start: tf.Tensor) -> list[tf.Tensor]:
         noise = self._policy.noise(seed, [self._length, self._num_envs])
-        noise = tf.zeros_like(noise) if self._greedy else noise
+        noise = tf.nest.map_structure(tf.zeros_like, noise) if self._greedy else noise
+        count = len(self._input_specs)
+        specs = [*self._input_specs, tf.TensorSpec([self._num_envs], tf.bool)]
 
-        def body(t: tf.Tensor, observation: tf.Tensor, state: tuple) -> tuple:
-            step = self._policy.step(observation, state, tf.gather(noise, t))
-            following = tf.numpy_function(
-                self._guarded_step, [t, step.action, step.log_prob], observation.dtype
+        def body(t: tf.Tensor, observation: tuple[tf.Tensor, ...], state: State) -> tuple:
+            noise_now = tf.nest.map_structure(lambda part: tf.gather(part, t), noise)
+            step = self._policy.step(observation, state, noise_now)
+            results = tf.numpy_function(
+                self._guarded_step, [t, step.action, step.log_prob], [x.dtype for x in specs]
             )
-            following.set_shape(observation.shape)
-            return t + 1, following, step.state
+            for result, spec in zip(results, specs, strict=True):
+                result.set_shape(spec.shape)
+            return t + 1, tuple(results[:-1]), cleared(step.state, ended=results[-1])
 
-        # Enough while no policy has memory: one that has must keep it with the shard's state.
-        start = (0, observation, self._policy.initial_state(self._num_envs))
-        return [tf.while_loop(lambda t, *_: t < self._length, body, start)[0]]
+        loop = (0, start[:count], start[count:])
+        steps, _, state = tf.while_loop(lambda t, *_: t < self._length, body, loop)
+        return [steps, *state]
 
-    def _guarded_step(self, t: np.ndarray, action: np.ndarray, log_prob: np.ndarray) -> np.ndarray:
+    def _guarded_step(self, t: np.ndarray, action: np.ndarray, log_prob: np.ndarray) -> Leaves:
         try:
             return self._step(int(t), action, log_prob)
         except BaseException as error:
             self._error = error  # TensorFlow would replace it with one of its own.
             raise RuntimeError from None
 
-    def _step(self, t: int, action: np.ndarray, log_prob: np.ndarray) -> np.ndarray:
+    def _step(self, t: int, action: np.ndarray, log_prob: np.ndarray) -> Leaves:
+        """Returns what to act on next, and where an episode has ended."""
         sequence, episodes = self._sequence, self._episodes
-        sequence.observation[t] = episodes.observation
+        for column, part in zip(sequence.observation, episodes.observation, strict=True):
+            column[t] = part
         sequence.action[t], sequence.log_prob[t] = action, log_prob
         step = episodes.step(self._spaces.action.for_env(action), self._rng)
         sequence.reward[t] = step.reward
-        if len(ended := episodes.just_ended):
+        last = t == self._length - 1
+        if last or len(episodes.just_ended):
             sequence.terminated[t], sequence.truncated[t] = step.terminated, step.truncated
-            sequence.final_observation[t, ended] = step.observation[ended]
-        if t == self._length - 1:
-            sequence.final_observation[t] = step.observation
-        return episodes.observation
+            rows = slice(None) if last else episodes.just_ended
+            for column, part in zip(sequence.final_observation, step.observation, strict=True):
+                column[t, rows] = part[rows]
+        return (*episodes.observation, step.terminated | step.truncated)

@@ -12,10 +12,11 @@ from distrl.core.config import Config, require_unchanged
 from distrl.core.environment import Arrays
 from distrl.core.errors import FatalError
 from distrl.core.policy import NamedVariables, name_of
-from distrl.core.progress import RECENT_EPISODES, Progress
+from distrl.core.progress import Progress
 from distrl.core.sequence import Sequence, empty_sequence
 from distrl.core.spaces import Spaces
 from distrl.ops.moments import Moments
+from distrl.roles import scores
 from distrl.roles.dispatcher import Answer
 from distrl.roles.update import GRADIENTS, Update
 
@@ -37,26 +38,31 @@ class Trainer:
         self._config, self._spaces, self._strategy = config, spaces, strategy
         self.algorithm = algorithm
         # Per iteration.
-        self.train_steps = algorithm.num_epochs * config.batch_size // algorithm.minibatch_size
+        self.train_steps = algorithm.num_epochs * algorithm.num_minibatches
         self._variables = NamedVariables(algorithm.variables)
         self._policy_names = [name_of(variable) for variable in algorithm.policy.variables]
 
     @functools.cached_property
     def update(self) -> Update:
-        config = self._config
-        example = empty_sequence(self._spaces, config.collect_sequence_length, config.num_envs)
+        config, state = self._config, self.algorithm.policy.state_spec
+        example = empty_sequence(
+            self._spaces, state, config.collect_sequence_length, config.num_envs
+        )
         return Update(
             self.algorithm, self._strategy, example, config.seed, config.summarize_grads_and_vars
         )
 
-    def begin(self, platform: str) -> Progress:
-        variables = self._variables.read()
+    def begin(self, platform: str, observations: Moments | None = None) -> Progress:
+        """A run that starts from the algorithm's variables as they are now."""
+        variables, inputs = self._variables.read(), self._spaces.inputs
+        width = sum(inputs[index].size for index in self.algorithm.policy.normalized)
         return Progress(
             variables=variables,
             policies={0: self._policy_of(variables)},
             shards=[{} for _ in range(self._config.num_shards)],
-            observations=Moments.empty(self._spaces.observation.shape),
+            observations=observations or Moments.empty((width,)),
             recent_episodes=np.empty((0, 2)),
+            recent_info={},
             fixed_settings=self._config.fixed_settings(),
             platform=platform,
         )
@@ -68,7 +74,8 @@ class Trainer:
         require_unchanged(progress.fixed_settings, self._config.fixed_settings())
         if shapes(progress.variables) != shapes(self._variables.read()):
             raise FatalError(
-                f"The checkpoint does not fit {self._config.env_name}, whose spaces have changed."
+                f"The checkpoint does not fit {self._config.env.env_name}: its spaces or the "
+                "--torso have changed."
             )
         self._variables.assign(progress.variables)
 
@@ -76,34 +83,29 @@ class Trainer:
         """Everything is merged in shard order, so nothing depends on who answered first."""
         config, iteration = self._config, before.iteration + 1
         batch = Sequence.join([answer.sequence for answer in answers])
-        metrics = self.update(batch, before.iteration)
+        metrics = self.update(batch, before.iteration, before.env_steps)
         observations = functools.reduce(
             Moments.merge, (answer.observations for answer in answers), before.observations
         )
-        self.algorithm.after_update(observations)
+        self.algorithm.after_update(observations, metrics)
         variables = self._variables.read()
         _require_finite(metrics | variables, iteration)
 
         oldest_needed = config.policy_version_for(iteration)
         policies = {v: policy for v, policy in before.policies.items() if v >= oldest_needed}
-        episodes = np.concatenate([answer.outcome.episodes for answer in answers])
-        in_time_order = episodes[np.argsort(episodes[:, 0], kind="stable"), 1:]
-        recent = np.concatenate([before.recent_episodes, in_time_order])[-RECENT_EPISODES:]
+        outcomes = [answer.outcome for answer in answers]
         after = dataclasses.replace(
-            before,
+            scores.with_episodes(before, outcomes),
             variables=variables,
             policies=policies | {iteration: self._policy_of(variables)},
-            shards=[answer.outcome.state for answer in answers],
+            shards=[outcome.state for outcome in outcomes],
             observations=observations,
-            recent_episodes=recent,
             iteration=iteration,
             env_steps=before.env_steps + config.batch_size,
             train_steps=before.train_steps + self.train_steps,
         )
-        mean_return, mean_length = recent.mean(axis=0).tolist() if len(recent) else (None, None)
         scalars = {
-            "train_return": mean_return,
-            "train_episode_length": mean_length,
+            **scores.metrics(after, outcomes),
             "policy_lag": before.iteration - config.policy_version_for(before.iteration),
             **{name: float(value) for name, value in sorted(metrics.items()) if value.ndim == 0},
         }
@@ -120,16 +122,16 @@ class Trainer:
             for name in (each.removeprefix(GRADIENTS) for each in gradients)
         }
         if self._config.debug_summaries:
-            arrays |= {"observations": batch.observation, "actions": batch.action}
+            names = self._spaces.observation.names("observations")
+            arrays |= dict(zip(names, batch.observation, strict=False)) | {"actions": batch.action}
             arrays |= {"rewards": batch.reward, "log_probs": batch.log_prob}
             histograms |= {f"debug/{name}": value for name, value in arrays.items()}
         return histograms
 
 
 def _require_finite(arrays: Arrays, iteration: int) -> None:
-    if np.isfinite(np.concatenate([array.ravel() for array in arrays.values()])).all():
+    if not (broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]):
         return
-    broken = [name for name, array in arrays.items() if not np.isfinite(array).all()]
     source = next(
         (name for name in ("returns", "policy_loss", "value_loss") if name in broken), broken[0]
     )

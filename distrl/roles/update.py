@@ -23,6 +23,8 @@ class Update:
     On one device the whole iteration is a single XLA program. A strategy cannot all-reduce inside
     one, so there the same steps run in a graph loop, each compiled separately. Every replica holds
     the whole batch and takes its share of each minibatch.
+
+    Convolutions on a CPU stay out of XLA, whose own take twice as long as oneDNN's.
     """
 
     def __init__(
@@ -36,38 +38,44 @@ class Update:
         """`example` gives the batch's shapes. `keep_gradients` adds their means to the metrics."""
         self._algorithm, self._strategy, self._seed = algorithm, strategy, seed
         self._keep_gradients, self._has_run = keep_gradients, False
-        self._batch_size = example.reward.size
-        self._minibatches = self._batch_size // algorithm.minibatch_size
+        self._minibatches = algorithm.num_minibatches
 
-        self._prepare = self._compiled(algorithm.prepare)
-        self._samples = self._compiled(algorithm.samples)
-        self._gradients = self._compiled(self._gradients_of)
+        use_xla = not any(v.shape.rank > 3 and "CPU" in v.device for v in algorithm.variables)
+        self._one_program = use_xla and strategy is None
+        self._prepare, self._samples, self._gradients = (
+            self._compiled(function) if use_xla else function
+            for function in (algorithm.prepare, algorithm.samples, self._gradients_of)
+        )
         self._apply = self._compiled(self._apply_gradients)
-        program = tf.function(self._iterate, autograph=False, jit_compile=strategy is None)
+        program = tf.function(self._iterate, autograph=False, jit_compile=self._one_program)
         self.program = program.get_concrete_function(
             tf.nest.map_structure(lambda array: tf.TensorSpec(array.shape, array.dtype), example),
             tf.TensorSpec(self.permutations(0).shape, tf.int32),
-            tf.TensorSpec([], tf.float32),
+            {name: tf.TensorSpec([], tf.float32) for name in algorithm.scheduled(0)},
         )
 
-    def __call__(self, batch: Sequence, iteration: int) -> Arrays:
+    def __call__(self, batch: Sequence, iteration: int, env_steps: int) -> Arrays:
         """Trains on `batch`. Metrics of train steps are means over the iteration."""
-        rate = np.float32(self._algorithm.learning_rate(iteration))
-        inputs = tf.nest.map_structure(to_tensor, (batch, self.permutations(iteration), rate))
+        scheduled = {
+            name: np.asarray(v) for name, v in self._algorithm.scheduled(env_steps).items()
+        }
+        single = {name: value.astype(np.float32) for name, value in scheduled.items()}
+        inputs = tf.nest.map_structure(to_tensor, (batch, self.permutations(iteration), single))
         metrics = {name: to_array(value) for name, value in self.program(*inputs).items()}
         if not self._has_run:
             self._has_run = True
             ctypes.CDLL(None).malloc_trim(0)  # Hands back the memory that compiling took.
-        return metrics | {"learning_rate": np.asarray(rate)}
+        return metrics | scheduled
 
     def permutations(self, iteration: int) -> np.ndarray:
         """Sample numbers [epoch, minibatch, replica, share]; each epoch has every sample once."""
         rng, epochs = generator(self._seed, Purpose.SHUFFLE, iteration), self._algorithm.num_epochs
-        orders = np.array([rng.permutation(self._batch_size) for _ in range(epochs)], np.int32)
+        count = self._algorithm.num_samples
+        orders = np.array([rng.permutation(count) for _ in range(epochs)], np.int32)
         replicas = self._strategy.num_replicas_in_sync if self._strategy else 1
         return orders.reshape(epochs, self._minibatches, replicas, -1)
 
-    def _iterate(self, batch: Sequence, permutations: tf.Tensor, rate: tf.Tensor) -> Tensors:
+    def _iterate(self, batch: Sequence, permutations: tf.Tensor, scheduled: Tensors) -> Tensors:
         prepared, batch_metrics = self._on_replicas(self._prepare, batch)
 
         def epoch(number: tf.Tensor) -> Tensors:
@@ -75,28 +83,29 @@ class Update:
             order = permutations[number]
             return _mean_over(
                 self._minibatches,
-                lambda i: self._first(self._on_replicas(self._step, samples, order[i], rate)),
+                lambda i: self._first(self._on_replicas(self._step, samples, order[i], scheduled)),
             )
 
         return self._first(batch_metrics) | _mean_over(self._algorithm.num_epochs, epoch)
 
-    def _step(self, samples: Any, minibatch: tf.Tensor, rate: tf.Tensor) -> Tensors:
+    def _step(self, samples: Any, minibatch: tf.Tensor, scheduled: Tensors) -> Tensors:
         replica = tf.distribute.get_replica_context()
         share = minibatch[replica.replica_id_in_sync_group] if self._strategy else minibatch[0]
         metrics: Tensors = {}
         for objective in self._algorithm.objectives:
-            local = self._gradients(objective, samples, share)
+            local = self._gradients(objective, samples, share, scheduled)
             gradients, losses = replica.all_reduce("MEAN", local) if self._strategy else local
-            metrics |= losses | self._apply(objective, gradients, rate)
+            metrics |= losses | self._apply(objective, gradients, scheduled["learning_rate"])
         return metrics
 
     def _gradients_of(
-        self, objective: Objective, samples: Any, share: tf.Tensor
+        self, objective: Objective, samples: Any, share: tf.Tensor, scheduled: Tensors
     ) -> tuple[list[tf.Tensor], Tensors]:
         minibatch = tf.nest.map_structure(lambda column: tf.gather(column, share), samples)
         with tf.GradientTape() as tape:
-            loss, metrics = objective.loss(minibatch)
-        return tape.gradient(loss, objective.optimizer.targets), metrics | {"loss": loss}
+            loss, metrics = objective.loss(minibatch, scheduled)
+        gradients = tape.gradient(loss, objective.optimizer.targets, unconnected_gradients="zero")
+        return list(map(tf.convert_to_tensor, gradients)), metrics | {"loss": loss}
 
     def _apply_gradients(
         self, objective: Objective, gradients: list[tf.Tensor], rate: tf.Tensor
@@ -108,8 +117,8 @@ class Update:
         return metrics
 
     def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        if self._strategy is None:
-            return function  # It becomes part of the one program.
+        if self._one_program:
+            return function  # It becomes part of that.
         # Traced anew for each replica, which has its own copies of the variables.
         return lambda *args: tf.function(function, autograph=False, jit_compile=True)(*args)
 

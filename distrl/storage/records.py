@@ -8,7 +8,7 @@ from distrl.core.config import Config
 from distrl.core.errors import FatalError
 from distrl.storage.files import Folder
 
-FORMAT_VERSION = 1  # Of config.json, and with it of the folder's layout and other JSON files.
+FORMAT_VERSION = 2  # Of config.json, and with it of the folder's layout and other JSON files.
 CONFIG, METRICS, EVALUATIONS, RESULT = "config.json", "metrics.jsonl", "eval.jsonl", "result.json"
 POLICIES = "policies"
 EXPORTS = {kind: f"{POLICIES}/{kind}_policy" for kind in ("greedy", "collect", "best")}
@@ -33,7 +33,9 @@ def load_run(folder: Folder) -> SavedRun | None:
         return None
     if not {"format_version", "run_id"} <= values.keys():
         raise FatalError(f"{folder.path(CONFIG)} is not distrl's. Use another --root_dir.")
-    require_version(values.pop("format_version"), FORMAT_VERSION, folder.path(CONFIG))
+    require_version(version := values.pop("format_version"), FORMAT_VERSION, folder.path(CONFIG))
+    if version == 1:
+        values["network"] = "mlp"  # It had no other, even for images.
     try:
         return SavedRun(values.pop("run_id"), Config.from_dict(values))
     except FatalError as error:
@@ -44,10 +46,10 @@ def save_run(folder: Folder, run: SavedRun) -> None:
     write_json(folder, CONFIG, {"run_id": run.run_id} | run.config.to_dict())
 
 
-def require_version(found: object, supported: int, path: str) -> None:
-    if found != supported:
+def require_version(found: object, newest: int, path: str) -> None:
+    if found not in range(1, newest + 1):
         raise FatalError(
-            f"{path} has format version {found!r}, and this distrl reads version {supported}. "
+            f"{path} has format version {found!r}, and this distrl reads up to {newest}. "
             "Upgrade distrl."
         )
 

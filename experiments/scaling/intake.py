@@ -20,9 +20,9 @@ from distrl.core import protocol
 from distrl.core.config import Config
 from distrl.core.network_config import NetworkConfig
 from distrl.core.progress import Progress
-from distrl.core.replay_spec import on_policy_queues
+from distrl.core.replay_spec import item_columns, queues
 from distrl.core.sequence import Sequence, empty_sequence
-from distrl.core.spaces import Box, Spaces
+from distrl.core.spaces import ActionSpace, Box, Space, Spaces
 from distrl.launch import runtime
 from distrl.launch.child import Role
 from distrl.launch.supervisor import Supervisor
@@ -32,9 +32,10 @@ from distrl.replay import ports
 
 ACTORS = 8
 WEIGHT_BYTES = {"small": 24_000, "10 MB": 10_000_000}
-SPACES = Spaces(Box(-np.ones(17), np.ones(17)), Box(-np.ones(6), np.ones(6)))  # HalfCheetah's.
+# HalfCheetah's.
+SPACES = Spaces(Space(Box(-np.ones(17), np.ones(17))), ActionSpace(Box(-np.ones(6), np.ones(6))))
 CONFIG = Config(num_envs=16 * ACTORS, num_iterations=10**9, policy_lag=1)
-TABLES = on_policy_queues(CONFIG)
+TABLES = queues(CONFIG)
 _WARM_UP_SECS, _MEASURE_SECS = 2, 8
 
 
@@ -68,8 +69,8 @@ def _run(weight_bytes: int, output: pathlib.Path) -> None:
 
 def _sequence() -> Sequence:
     """Random where a real one is, so that it compresses no better."""
-    sequence, rng = empty_sequence(SPACES, 64, 16), np.random.default_rng(0)
-    for column in (sequence.observation, sequence.action, sequence.log_prob, sequence.reward):
+    sequence, rng = empty_sequence(SPACES, (), 64, 16), np.random.default_rng(0)
+    for column in (*sequence.observation, sequence.action, sequence.log_prob, sequence.reward):
         column[:] = rng.normal(size=column.shape)
     return sequence
 
@@ -81,11 +82,11 @@ def _actor(network: NetworkConfig, stack: contextlib.ExitStack) -> None:
     connection = stack.enter_context(connect(network))
     member = stack.enter_context(Membership(connection, "actor", str(os.getpid()), "", 60))
     state = {"physics": np.random.default_rng(0).normal(size=(16, 100))}
-    columns, items = _sequence()._asdict(), {table.name: table.columns for table in TABLES}
+    columns, items = _sequence().columns(), item_columns(_sequence(), normalized=[0])
     for mail, _ in member.join(member.bulletin, SPACES, close=lambda: None):
         if isinstance(mail, protocol.Order):
             key = protocol.AnswerKey(mail.recipient, mail.shard, mail.round).encode()
-            outcome = protocol.Outcome(state, np.empty((0, 3)), True).encode()
+            outcome = protocol.Outcome(state, np.empty((0, 3)), {}, {}, True).encode()
             connection.write("sequences", columns | {"key": key, "outcome": outcome}, items)
 
 
@@ -97,12 +98,12 @@ def _learner(
     from distrl.roles.roster import Roster
 
     weights = {"weights": np.random.default_rng(0).random(weight_bytes // 4, np.float32)}
-    moments = Moments.empty(SPACES.observation.shape)
-    progress = Progress({}, {0: weights}, [{}] * ACTORS, moments, np.empty((0, 2)), {}, "")
+    moments = Moments.empty((17,))
+    progress = Progress({}, {0: weights}, [{}] * ACTORS, moments, np.empty((0, 2)), {}, {}, "")
     connection = stack.enter_context(connect(network))
     bulletin = protocol.Bulletin("intake", CONFIG.to_dict(), "", str(SPACES), list(TABLES))
     roster = stack.enter_context(Roster(connection, bulletin))
-    dispatcher = Dispatcher(CONFIG, progress, TABLES, _sequence(), connection, roster, ACTORS)
+    dispatcher = Dispatcher(CONFIG, progress, _sequence(), (0,), connection, roster, ACTORS)
     rounds = iter(range(CONFIG.final_iteration))
 
     def take_in(secs: float) -> tuple[int, float]:

@@ -1,0 +1,79 @@
+"""First weights that come from a file: `--warmstart_path` and `--initializer=FILE.npy`."""
+
+import io
+import posixpath
+
+import numpy as np
+
+from distrl.core.algorithm import Algorithm
+from distrl.core.errors import FatalError
+from distrl.core.model_config import ModelConfig
+from distrl.core.policy import name_of
+from distrl.core.progress import Progress
+from distrl.monitoring import console
+from distrl.ops.moments import Moments
+from distrl.storage import checkpoints
+from distrl.storage.files import open_folder
+
+
+def apply(config: ModelConfig, algorithm: Algorithm) -> Moments | None:
+    """Sets the algorithm's variables. Returns the statistics behind its normalizer, if any."""
+    if config.initializer_file:
+        _load_kernels(config.initializer_file, algorithm)
+    return _load_run(config.warmstart_path, algorithm) if config.warmstart_path else None
+
+
+def _load_kernels(path: str, algorithm: Algorithm) -> None:
+    folder, name = posixpath.split(path)
+    data = open_folder(folder or ".").read(name)
+    if data is None:
+        raise FatalError(f"--initializer: there is no file {path}.")
+    try:
+        weights = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+        weights = np.asarray_chkfinite(weights, np.float32)
+    except (ValueError, TypeError) as error:
+        raise FatalError(f"--initializer: {path} is not an array of numbers: {error}.") from None
+    trained = (each for objective in algorithm.objectives for each in objective.optimizer.targets)
+    kernels = [variable for variable in trained if variable.shape.rank > 1]
+    fitting = [kernel for kernel in kernels if kernel.shape == weights.shape]
+    if not fitting:
+        shapes = ", ".join(dict.fromkeys(str(kernel.shape) for kernel in kernels))
+        raise FatalError(
+            f"--initializer: {path} has shape {weights.shape}, and the kernels have {shapes}."
+        )
+    for kernel in fitting:
+        kernel.assign(weights)
+    console.say(f"From {path}: {', '.join(map(name_of, fitting))}.")
+
+
+def _load_run(path: str, algorithm: Algorithm) -> Moments:
+    """The whole policy must fit. Of the other networks, what fits is taken; no optimizer is."""
+    source = _checkpoint_at(path)
+    theirs = {name: array.shape for name, array in source.policy.items()}
+    ours = {name_of(variable): tuple(variable.shape) for variable in algorithm.policy.variables}
+    for name in sorted(ours | theirs):
+        if ours.get(name) != theirs.get(name):
+            raise FatalError(
+                f"--warmstart_path={path} has another network: {name} is "
+                f"{theirs.get(name, 'absent')} there and {ours.get(name, 'absent')} here."
+            )
+    fresh = {
+        name_of(v) for objective in algorithm.objectives for v in objective.optimizer.variables
+    }
+    for variable in algorithm.variables:
+        value = source.variables.get(name_of(variable))
+        if name_of(variable) not in fresh and value is not None and value.shape == variable.shape:
+            variable.assign(value)
+    console.say(f"Starting from the weights of {path} at {source.env_steps:,} steps.")
+    return source.observations
+
+
+def _checkpoint_at(path: str) -> Progress:
+    if path.endswith(".npz"):
+        folder, name = posixpath.split(path)
+        source = checkpoints.load(open_folder(folder or "."), name)
+    else:
+        source = checkpoints.load_newest(open_folder(path))
+    if source is None:
+        raise FatalError(f"--warmstart_path={path} is neither a run folder nor a checkpoint.")
+    return source

@@ -1,0 +1,141 @@
+"""From raw observations to what networks take. Nothing here is trained."""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from distrl.core.errors import FatalError
+from distrl.core.model_config import ModelConfig
+from distrl.core.policy import State
+from distrl.core.spaces import Box, Discrete, Leaf, Spaces
+from distrl.core.tensors import to_tensor
+from distrl.ops.moments import Moments
+
+_LIMIT = 10.0  # In standard deviations.
+_MIN_VARIANCE = 1e-8
+_SMALLEST_IMAGE = 5  # Pixels a side.
+
+
+class Features(NamedTuple):
+    # One for each of `Spaces.inputs`: a vector [N, width], or an image [N, height, width, channels]
+    # still in its own type. Stacked frames lie along the last axis, oldest first.
+    parts: tuple[tf.Tensor, ...]
+    legal: tuple[tf.Tensor, ...]  # The action mask [N, options], or nothing.
+
+
+class Encoder:
+    """Normalizes numbers, makes choices one-hot, and stacks frames.
+
+    Until it is given statistics, it changes numbers only by clipping them.
+    """
+
+    def __init__(self, spaces: Spaces, config: ModelConfig) -> None:
+        self.spaces, self._inputs, self._frames = spaces, spaces.inputs, config.frame_stack or 1
+        observed = enumerate(spaces.observation.leaves)
+        self.images = tuple(
+            i for i, leaf in observed if i != spaces.mask and _is_image(leaf, config)
+        )
+        if config.network == "cnn" and not self.images:
+            raise FatalError(
+                f"--network=cnn needs a Box of two or three axes, and there are only "
+                f"{spaces.observation}."
+            )
+        self.normalized = tuple(
+            index
+            for index, leaf in enumerate(self._inputs)
+            if isinstance(leaf, Box) and index not in (*self.images, spaces.mask)
+        )
+        self._widths = [self._inputs[index].size for index in self.normalized]
+        self._mean = tf.Variable(np.zeros(sum(self._widths), np.float32), name="normalizer/mean")
+        self._scale = tf.Variable(np.ones(sum(self._widths), np.float32), name="normalizer/scale")
+        self.variables = [self._mean, self._scale] if self.normalized else []
+
+        frames = [self._frame_spec(index) for index in range(len(self._inputs))]
+        self.specs = tuple(_repeated(spec, self._frames) for spec in frames)  # Of `Features.parts`.
+        earlier = self._frames - 1
+        self.state_spec = tuple(_repeated(spec, earlier) for spec in frames) if earlier else ()
+
+    def __call__(self, observation: tuple[tf.Tensor, ...], state: State) -> tuple[Features, State]:
+        """Takes `Spaces.inputs`, each [N, ...], and the frames before them."""
+        parts = self._encode(observation)
+        if state:
+            depths = [part.shape[-1] for part in parts]
+            parts = [tf.concat(pair, axis=-1) for pair in zip(state, parts, strict=True)]
+            state = tuple(part[..., depth:] for part, depth in zip(parts, depths, strict=True))
+        mask = self.spaces.mask
+        legal = () if mask is None else (self._flat(observation, mask) != 0,)
+        return Features(tuple(parts), legal), state
+
+    def as_floats(self, features: Features) -> list[tf.Tensor]:
+        """The parts, with whole-numbered images brought between 0 and 1."""
+        parts = list(features.parts)
+        for index in self.images:
+            leaf = self._inputs[index]
+            brightest = 1 if leaf.high.dtype.kind == "f" else max(leaf.high.max(), 1)
+            parts[index] = tf.cast(parts[index], tf.float32) * np.float32(1 / brightest)
+        return parts
+
+    def assign(self, moments: Moments) -> None:
+        """Takes the statistics of the `normalized` inputs, flattened and joined."""
+        if self.normalized:
+            scale = 1 / np.sqrt(moments.variance + _MIN_VARIANCE)
+            for variable, value in [(self._mean, moments.mean), (self._scale, scale)]:
+                variable.assign(to_tensor(value.astype(np.float32)), read_value=False)
+
+    def _encode(self, observation: tuple[tf.Tensor, ...]) -> list[tf.Tensor]:
+        parts = self._normalize(observation) if self.normalized else {}
+        for index, leaf in enumerate(self._inputs):
+            if index in self.images:
+                image = (
+                    observation[index] if len(leaf.shape) == 3 else observation[index][..., None]
+                )
+                parts[index] = tf.transpose(image, [0, 2, 3, 1]) if _is_planar(leaf) else image
+            elif index == self.spaces.mask:
+                parts[index] = self._flat(observation, index)
+            elif isinstance(leaf, Discrete):
+                parts[index] = _one_hot(observation[index], leaf)
+        return [parts[index] for index in sorted(parts)]
+
+    def _normalize(self, observation: tuple[tf.Tensor, ...]) -> dict[int, tf.Tensor]:
+        numbers = tf.concat([self._flat(observation, index) for index in self.normalized], axis=1)
+        numbers = tf.clip_by_value((numbers - self._mean) * self._scale, -_LIMIT, _LIMIT)
+        parts = tf.split(numbers, self._widths, axis=1) if len(self._widths) > 1 else [numbers]
+        return dict(zip(self.normalized, parts, strict=True))
+
+    def _flat(self, observation: tuple[tf.Tensor, ...], index: int) -> tf.Tensor:
+        return tf.reshape(tf.cast(observation[index], tf.float32), [-1, self._inputs[index].size])
+
+    def _frame_spec(self, index: int) -> tf.TensorSpec:
+        leaf = self._inputs[index]
+        if index in self.images:
+            shape = (*leaf.shape[1:], leaf.shape[0]) if _is_planar(leaf) else (*leaf.shape, 1)[:3]
+            return tf.TensorSpec(shape, leaf.dtype)
+        if isinstance(leaf, Discrete) and index != self.spaces.mask:
+            return tf.TensorSpec([leaf.options.sum()])
+        return tf.TensorSpec([leaf.size])
+
+
+def _is_image(leaf: Leaf, config: ModelConfig) -> bool:
+    if config.network == "mlp" or not isinstance(leaf, Box) or len(leaf.shape) not in (2, 3):
+        return False
+    sides = leaf.shape[1:] if _is_planar(leaf) else leaf.shape[:2]
+    return config.network == "cnn" or (leaf.dtype == np.uint8 and min(sides) >= _SMALLEST_IMAGE)
+
+
+def _is_planar(leaf: Leaf) -> bool:
+    """Whether the channels come first."""
+    return len(leaf.shape) == 3 and leaf.shape[0] < _SMALLEST_IMAGE <= leaf.shape[2]
+
+
+def _one_hot(values: tf.Tensor, leaf: Discrete) -> tf.Tensor:
+    """Each choice's flags, joined. A value out of range sets none."""
+    values = tf.reshape(values, [-1, leaf.size])
+    owners = np.repeat(np.arange(leaf.size), leaf.options)
+    options = np.arange(len(owners)) - (np.cumsum(leaf.options) - leaf.options)[owners]
+    stands_for = (options + leaf.low.ravel()[owners]).astype(np.int32)
+    return tf.cast(tf.gather(values, owners.astype(np.int32), axis=1) == stands_for, tf.float32)
+
+
+def _repeated(frame: tf.TensorSpec, count: int) -> tf.TensorSpec:
+    return tf.TensorSpec([*frame.shape[:-1], frame.shape[-1] * count], frame.dtype)

@@ -1,0 +1,121 @@
+"""Networks that remember: the same code acts one step at a time and trains on sequences.
+
+Each is called on features [B x T, width], the steps of a sequence side by side. `ended` [B, T]
+says after which steps an episode ends, so that nothing is remembered across; None stands for a
+single step. The state returned is that after the last step, not yet cleared.
+"""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from distrl.core.model_config import ModelConfig
+from distrl.core.policy import State
+from distrl.networks.layers import MLP, Dense, Initializer
+
+
+class LSTM:
+    """Hochreiter and Schmidhuber, 1997. One layer."""
+
+    def __init__(self, name: str, inputs: int, config: ModelConfig, init: Initializer) -> None:
+        self.width = config.memory_size
+        self._input = Dense(f"{name}/input", inputs, 4 * self.width, init, gain=1.0)
+        self._recurrent = init.kernel(f"{name}/recurrent/kernel", (self.width, 4 * self.width), 1.0)
+        self.variables = [*self._input.variables, self._recurrent]
+        self.state_spec = (tf.TensorSpec([self.width]),) * 2
+
+    def __call__(
+        self, features: tf.Tensor, state: State, ended: tf.Tensor | None
+    ) -> tuple[tf.Tensor, State]:
+        driven, recurrent = self._input(features), self._recurrent.read_value()
+        if ended is None:
+            state = _lstm_cell(driven, recurrent, *state)
+            return state[0], state
+
+        def step(state: State, inputs: tuple[tf.Tensor, tf.Tensor]) -> State:
+            drive, keep = inputs
+            return _lstm_cell(drive, recurrent, state[0] * keep, state[1] * keep)
+
+        keep = tf.pad(tf.cast(~ended[:, :-1], tf.float32), [(0, 0), (1, 0)], constant_values=1)
+        inputs = (tf.reshape(driven, [*ended.shape, -1]), keep[..., None])
+        by_time = tuple(tf.transpose(each, [1, 0, 2]) for each in inputs)
+        outputs, cells = tf.scan(step, by_time, state)
+        by_sequence = tf.reshape(tf.transpose(outputs, [1, 0, 2]), [-1, self.width])
+        return by_sequence, (outputs[-1], cells[-1])
+
+
+def _lstm_cell(drive: tf.Tensor, recurrent: tf.Tensor, output: tf.Tensor, cell: tf.Tensor) -> State:
+    write, forget, read, content = tf.split(drive + output @ recurrent, 4, axis=-1)
+    # The 1 makes a new network remember (Jozefowicz et al., 2015).
+    cell = tf.sigmoid(forget + 1) * cell + tf.sigmoid(write) * tf.tanh(content)
+    return tf.sigmoid(read) * tf.tanh(cell), cell
+
+
+class Transformer:
+    """One pre-norm block, attending to the present and to a fixed number of earlier steps.
+
+    Its state is their keys and values, and flags for those that belong to the episode. Positions
+    enter as a learned bias for each distance.
+    """
+
+    def __init__(self, name: str, inputs: int, config: ModelConfig, init: Initializer) -> None:
+        self.width = width = config.memory_size
+        self._span, self._heads = config.memory_length, config.attention_heads
+        self._embed = Dense(f"{name}/embed", inputs, width, init, gain=1.0)
+        # With no bias, normalizing would hide the size of the input and leave only its direction.
+        self._embed.bias.assign(init.rng.normal(0, width**-0.5, width).astype(np.float32))
+        self._project = Dense(f"{name}/project", width, 3 * width, init, gain=1.0)
+        self._mix = Dense(f"{name}/mix", width, width, init, gain=1.0)
+        self._mlp = MLP(f"{name}/mlp", [width, 2 * width, width], "relu", init, output_gain=0.1)
+        # Some heads start out looking at the recent past, and the last at all of it alike.
+        slopes = np.linspace(1, 0, self._heads + 1)[1:] ** 2
+        self._bias = tf.Variable(
+            -np.outer(slopes, np.arange(self._span + 1)).astype(np.float32),
+            name=f"{name}/distances",
+        )
+        layers = (self._embed, self._project, self._mix, self._mlp)
+        self.variables = [*(v for layer in layers for v in layer.variables), self._bias]
+        self.state_spec = (tf.TensorSpec([self._span, 2 * width]), tf.TensorSpec([self._span]))
+
+    def __call__(
+        self, features: tf.Tensor, state: State, ended: tf.Tensor | None
+    ) -> tuple[tf.Tensor, State]:
+        (remembered, filled), steps = state, 1 if ended is None else ended.shape[1]
+        stream = self._embed(features)
+        projected = tf.reshape(self._project(_normalize(stream)), [-1, steps, 3 * self.width])
+        queries, fresh = tf.split(projected, [self.width, 2 * self.width], axis=-1)
+        remembered = tf.concat([remembered, fresh], axis=1)
+
+        # Episodes are numbered within the sequence. Empty places in the memory belong to none.
+        if ended is None:
+            episodes = tf.zeros_like(filled[:, :1])
+        else:
+            episodes = tf.cumsum(tf.cast(ended, tf.float32), axis=1, exclusive=True)
+        related = episodes[:, :, None] == tf.concat([filled - 1, episodes], axis=1)[:, None]
+
+        stream += self._mix(self._attend(queries, remembered, related))
+        stream += self._mlp(_normalize(stream))
+        state = (remembered[:, steps:], tf.cast(related[:, -1, steps:], tf.float32))
+        return _normalize(stream), state
+
+    def _attend(self, queries: tf.Tensor, remembered: tf.Tensor, related: tf.Tensor) -> tf.Tensor:
+        """`queries` [B, T, width] may read `remembered` [B, S, ...] where `related` [B, T, S]."""
+        steps, places, depth = queries.shape[1], remembered.shape[1], self.width // self._heads
+        queries, keys, values = (
+            tf.transpose(tf.reshape(each, [-1, each.shape[1], self._heads, depth]), [0, 2, 1, 3])
+            for each in (queries, *tf.split(remembered, 2, axis=-1))
+        )
+        distances = np.arange(steps)[:, None] + self._span - np.arange(places)
+        in_reach = (distances >= 0) & (distances <= self._span)
+        bias = tf.gather(self._bias.read_value(), (distances * in_reach).astype(np.int32), axis=1)
+        scores = tf.matmul(queries, keys, transpose_b=True) / math.sqrt(depth) + bias
+        weights = tf.nn.softmax(tf.where((related & in_reach)[:, None], scores, -1e9))
+        return tf.reshape(tf.transpose(weights @ values, [0, 2, 1, 3]), [-1, self.width])
+
+
+def _normalize(stream: tf.Tensor) -> tf.Tensor:
+    return stream * tf.math.rsqrt(tf.reduce_mean(tf.square(stream), -1, keepdims=True) + 1e-5)
+
+
+MEMORIES: dict[str | None, type[LSTM | Transformer]] = {"lstm": LSTM, "transformer": Transformer}

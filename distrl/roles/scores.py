@@ -1,0 +1,59 @@
+"""Episodes and the environments' `info`, on their way from an actor into the metrics."""
+
+import dataclasses
+
+import numpy as np
+
+from distrl.core.environment import Arrays
+from distrl.core.progress import RECENT_EPISODES, Progress
+from distrl.core.protocol import Outcome
+from distrl.roles.episodes import Tally
+
+
+def outcome(tally: Tally, state: Arrays, continued: bool) -> Outcome:
+    episodes = [(each.last_step, each.total_reward, each.length) for each in tally.episodes]
+    sums = {name: _sum_and_count(values) for name, values in tally.info.items()}
+    return Outcome(state, np.reshape(episodes, (-1, 3)), tally.final_info(), sums, continued)
+
+
+def with_episodes(progress: Progress, outcomes: list[Outcome]) -> Progress:
+    """Adds the episodes that ended in a round, in order of time and then of shard."""
+    episodes = np.concatenate([each.episodes for each in outcomes])
+    order = np.argsort(episodes[:, 0], kind="stable")
+    recent = np.concatenate([progress.recent_episodes, episodes[order, 1:]])
+    info = dict(progress.recent_info)
+    for name in {name for each in outcomes for name in each.final_info}:
+        parts = [
+            each.final_info.get(name, np.full(len(each.episodes), np.nan)) for each in outcomes
+        ]
+        values = np.concatenate(parts)[order]
+        info[name] = np.append(info.get(name, []), values[np.isfinite(values)])[-RECENT_EPISODES:]
+    return dataclasses.replace(
+        progress, recent_episodes=recent[-RECENT_EPISODES:], recent_info=info
+    )
+
+
+def metrics(progress: Progress, outcomes: list[Outcome]) -> dict[str, float | None]:
+    recent = progress.recent_episodes
+    mean_return, mean_length = recent.mean(axis=0).tolist() if len(recent) else (None, None)
+    sums: Arrays = {}
+    for each in outcomes:
+        sums |= {name: sums.get(name, 0) + pair for name, pair in each.info.items()}
+    scores = {"train_return": mean_return, "train_episode_length": mean_length}
+    return scores | _info_metrics(sums, progress.recent_info)
+
+
+def evaluation_info(tally: Tally) -> dict[str, float]:
+    sums = {name: _sum_and_count(values) for name, values in tally.info.items()}
+    return _info_metrics(sums, tally.final_info())
+
+
+def _info_metrics(sums: Arrays, final_info: Arrays) -> dict[str, float]:
+    named = {f"info/{name}": pair for name, pair in sums.items()}
+    named |= {f"final_info/{name}": _sum_and_count(each) for name, each in final_info.items()}
+    return {name: float(total / count) for name, (total, count) in sorted(named.items()) if count}
+
+
+def _sum_and_count(values: np.ndarray) -> np.ndarray:
+    given = values[np.isfinite(values)]
+    return np.array([given.sum(), given.size], float)

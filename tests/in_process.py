@@ -1,0 +1,59 @@
+"""The actor's and learner's own parts in one process, for tests that need many short runs."""
+
+import numpy as np
+
+from distrl import algorithms
+from distrl.core.config import Config
+from distrl.launch import workers
+from distrl.ops.moments import Moments
+from distrl.roles import evaluation, scores
+from distrl.roles.dispatcher import Answer
+from distrl.roles.episodes import Episodes
+from distrl.roles.rollout import Rollout
+from distrl.roles.trainer import Trainer
+
+
+class Run:
+    def __init__(self, env_name, **settings):
+        self.config = config = Config.from_dict({"env_name": env_name} | settings)
+        self.task, _ = workers.load_task(config)
+        self.algorithm = algorithms.build(config, self.task)
+        self.policy = self.algorithm.policy
+        self.trainer = Trainer(config, self.task.spaces, self.algorithm, None)
+        self.progress = self.trainer.begin("here")
+        self.rng = np.random.default_rng(config.seed)
+        self.episodes = self._episodes(self.task, config.num_envs)
+        self.episodes.start(self.rng)
+        length = config.collect_sequence_length
+        self._rollout = Rollout(self.policy, self.task.spaces, length, config.num_envs)
+
+    def collect(self):
+        return self._rollout(self.episodes, self.rng)
+
+    def iterate(self):
+        sequence = self.collect()
+        parts = [sequence.observation[index] for index in self.policy.normalized]
+        outcome = scores.outcome(self.episodes.take_tally(), {}, continued=True)
+        answer = Answer(sequence, outcome, Moments.of_joined(parts, sequence.reward.size), None)
+        self.progress, metrics, _ = self.trainer.train(self.progress, [answer])
+        return metrics
+
+    def train(self, env_steps, until=np.inf):
+        """Returns the greedy score, as soon as that reaches `until`."""
+        while self.progress.env_steps + self.config.batch_size <= env_steps:
+            if (self.iterate()["train_return"] or -np.inf) >= until - 0.2 * abs(until):
+                if (score := self.score()) >= until:
+                    return score
+        return self.score()
+
+    def score(self, count=96):
+        if not hasattr(self, "_greedy"):
+            self._greedy = Rollout(self.policy, self.task.spaces, 25, 16, greedy=True)
+        episodes = self._episodes(self.task, 16)
+        played = evaluation.play(
+            episodes, count, lambda: self._greedy(episodes, self.rng), self.rng
+        )
+        return np.mean([episode.total_reward for episode in played.episodes])
+
+    def _episodes(self, task, count):
+        return Episodes(task, range(count), lambda: None, self.policy.state_spec)

@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from distrl.core.errors import FatalError
+from distrl.core.policy import NamedVariables, cleared, name_of
+from distrl.networks.layers import Initializer
+from distrl.policies import export
+from distrl.policies.actor_critic import merged
+from distrl.roles.rollout import Rollout
+from distrl.storage.files import LocalFolder
+from tests.in_process import Run
+
+CUE = "tests.sample_tasks:Cue"
+NESTED = {"observation": "nested", "action": "nested", "delay": 6}
+SMALL = {"num_envs": 3, "collect_sequence_length": 12, "minibatch_size": None, "memory_size": 8}
+FEEDBACK = {"use_previous_action": True, "use_previous_reward": True}
+MODELS = {
+    "separate_cnns": {"frame_stack": 3, "share_torso": False},
+    "joint": {"network": "mlp", "shared_fc_layers": [8], "actor_fc_layers": [], **FEEDBACK},
+    "lstm": {"network": "lstm", "memory_layers": 2, "frame_stack": 2, **FEEDBACK},
+    "transformer": {"network": "transformer", "memory_length": 3, "memory_layers": 2},
+    "keras": {"network": "lstm", "torso": "tests.sample_tasks:torso", **FEEDBACK},
+}
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def run(request):
+    """Its episodes are cut after 5 steps, and its weights are far from their small first ones."""
+    settings = SMALL | MODELS[request.param] | {"train_sequence_length": 4, "max_episode_steps": 5}
+    run = Run(CUE, env_kwargs=NESTED, **settings)
+    for variable in run.algorithm.model.trainable:
+        variable.assign_add(run.rng.normal(0, 0.1, variable.shape))
+    run.collect()  # The next sequence starts mid-episode.
+    return run
+
+
+def test_training_sees_what_the_actor_saw_and_values_what_followed_a_cut(run):
+    model, batch = run.algorithm.model, tf.nest.map_structure(tf.constant, run.collect())
+    pieces, final_value = tf.function(model.read, autograph=False)(batch)
+    log_prob = model(pieces)[0].log_prob(merged(model.cut(batch.action)))
+    np.testing.assert_allclose(log_prob, merged(model.cut(batch.log_prob)), rtol=1e-4, atol=1e-4)
+
+    value, state = model.values(pieces, batch.reward.shape), [part[0] for part in batch.state]
+    noise = run.policy.noise(tf.constant([0, 0]), [3])
+    assert batch.truncated.numpy().any()
+    for t in range(12):
+        now = tf.nest.map_structure(lambda column, t=t: column[t], batch._replace(state=()))
+        np.testing.assert_allclose(value[t], model.value_at(now.observation, state), atol=1e-4)
+        state = run.policy.step(now.observation, state, noise).state
+        if t == 11 or now.truncated[0]:
+            expected = model.value_at(now.final_observation, state)
+            np.testing.assert_allclose(final_value[t], expected, atol=1e-4)
+        state = cleared(state, now.truncated)
+
+
+def test_an_export_takes_raw_observations_and_acts_as_the_policy_does(run, tmp_path):
+    folder, spaces = LocalFolder(str(tmp_path)), run.task.spaces
+    export.Exporter(run.policy, spaces, greedy=True).export(folder, "policy", 0, 0, 0.0)
+    loaded = export.LoadedPolicy(folder, "policy")
+    run.episodes.start(run.rng)
+    batch = Rollout(run.policy, spaces, 12, 3, greedy=True)(run.episodes, run.rng)
+    first, reward = np.ones(3, bool), np.zeros(3)
+    for t in range(12):
+        observation = spaces.observation.unflatten(part[t] for part in batch.observation)
+        action = spaces.action.flatten(loaded(observation, reward, first))
+        for ours, expected in zip(action, spaces.action.for_env(batch.action[t]), strict=True):
+            assert ours.dtype == expected.dtype
+            np.testing.assert_allclose(ours, expected, atol=1e-5)
+        first, reward = batch.truncated[t], batch.reward[t]
+
+
+def test_every_weight_has_a_name_of_its_own_and_is_trained(run):
+    names = [name_of(variable) for variable in run.algorithm.variables]
+    assert len(set(names)) == len(names)
+    weights = NamedVariables(run.algorithm.model.trainable)
+    before = weights.read()
+    run.iterate()
+    assert [name for name, after in weights.read().items() if (after == before[name]).all()] == []
+
+
+def test_attention_reaches_exactly_memory_length_steps_back():
+    policy = Run(CUE, network="transformer", memory_length=3, **SMALL).policy
+
+    def log_probs(cue):
+        state = tuple(tf.zeros([1, *spec.shape]) for spec in policy.state_spec)
+        for number in [cue, 0, 0, 0, 0]:
+            _, log_prob, state = policy.step((tf.fill([1, 1], float(number)),), state, 0.0)
+            yield float(log_prob)
+
+    assert (np.array([*log_probs(1)]) != [*log_probs(2)]).tolist() == [True] * 4 + [False]
+
+
+@given(st.integers(0, 2**31), st.sampled_from([(300, 40), (40, 300), (3, 3, 30, 50)]))
+def test_initializers_have_their_stated_scale(seed, shape):
+    def kernel(kind):
+        weights = Initializer(np.random.default_rng(seed), kind).kernel("kernel", shape).numpy()
+        return weights.reshape(-1, shape[-1])
+
+    fan_in = np.prod(shape[:-1])
+    np.testing.assert_allclose(np.linalg.svd(kernel("orthogonal"))[1], np.sqrt(2), rtol=1e-4)
+    assert np.abs(kernel("kaiming_uniform")).max() == pytest.approx(np.sqrt(6 / fan_in), rel=0.01)
+    assert kernel("lecun_normal").var() == pytest.approx(1 / fan_in, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"network": "cnn"}, "needs a Box of two or three axes"),
+        ({"torso": "tests.sample_tasks:torso"}, r"(?s)--torso=.* failed:.*sample_tasks\.py"),
+        ({"torso": "tests.sample_tasks:nothing"}, "has no 'nothing'"),
+    ],
+)
+def test_a_network_that_does_not_fit_is_refused(settings, words):
+    with pytest.raises(FatalError, match=words):
+        Run(CUE, **settings)

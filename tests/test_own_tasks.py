@@ -1,0 +1,74 @@
+"""Users' own spaces, networks, schedules and weights, through the real roles."""
+
+import json
+
+import numpy as np
+import pytest
+
+from distrl.storage import checkpoints
+from distrl.storage.files import open_folder
+from tests.commands import Commands
+
+CUE = "--env_name=tests.sample_tasks:Cue"
+
+
+def newest(root):
+    return checkpoints.load_newest(open_folder(str(root)))
+
+
+def test_nested_spaces_and_a_keras_torso_train_resume_evaluate_and_play(distrl):
+    kwargs = json.dumps({"observation": "nested", "action": "nested", "delay": 2})
+    distrl.train(
+        *Commands.SMALL,
+        *(CUE, f"--env_kwargs={kwargs}", '--eval_env_kwargs={"pay": 0, "delay": 4}'),
+        *("--network=lstm", "--torso=tests.sample_tasks:torso", "--use_previous_action"),
+        *("--optimizer=rmsprop", "--entropy_schedule=piecewise(0:0.4, 512:0)"),
+        "--num_iterations=2",
+    )
+    distrl.train("--num_iterations=4")
+    lines, evaluation = distrl.lines(), distrl.lines("eval.jsonl")[-1]
+    assert [line["entropy_weight"] for line in lines] == pytest.approx([0.4, 0.3, 0.2, 0.1])
+    assert lines[-1]["final_info/age"] == 3 and 0 <= lines[-1]["final_info/is_success"] <= 1
+    assert lines[-1]["info/age"] == pytest.approx(2, abs=0.1) and "info/note" not in lines[-1]
+    scores = [evaluation[name] for name in ("eval_return", "info/age", "final_info/age")]
+    assert scores == [0, 3, 5]
+    assert "mean length 5.0" in distrl.start("eval", f"--root_dir={distrl.root}").wait().stdout
+
+
+def test_memory_frames_and_an_adapted_rate_resume_exactly(distrl, tmp_path_factory):
+    flags = (*Commands.SMALL, "--env_name=Hopper-v5", "--network=transformer", "--frame_stack=2")
+    flags += ("--use_previous_reward", "--target_kl=0.01", "--policy_lag=1", "--soft_horizon=11")
+    flags += ("--eval_interval=0",)
+    distrl.train(*flags, "--num_iterations=3", "--num_actors=2")
+    distrl.train("--num_iterations=6")
+    with Commands(tmp_path_factory.mktemp("straight")) as straight:
+        straight.train(*flags, "--num_iterations=6", "--num_actors=1")
+        distrl.assert_same_as(straight)
+    assert distrl.lines()[-1]["train_episode_length"] <= 11
+
+
+def test_a_warm_start_takes_weights_and_normalizer_but_no_optimizer(distrl, finished_run):
+    flags = (*Commands.SMALL, "--env_name=Hopper-v5", f"--warmstart_path={finished_run.root}")
+    distrl.start_train(*flags, "--actor_fc_layers=8").refused("another network", "policy/0/bias")
+    distrl.train(*flags, "--num_iterations=1", "--learning_rate_schedule=0")
+    source, warm = newest(finished_run.root), newest(distrl.root)
+    for name in ("policy/0/kernel", "policy/log_std", "value/1/kernel"):
+        np.testing.assert_array_equal(warm.variables[name], source.variables[name])
+    assert warm.observations.size == source.observations.size + 128
+    assert warm.variables["adam/decays"][0] == pytest.approx(0.9**8)
+    assert distrl.lines("eval.jsonl")[0]["eval_return"] == finished_run.result["eval_return"]
+
+
+def test_kernels_come_from_a_file_of_their_shape(distrl):
+    flags = (*Commands.SMALL, CUE, "--num_iterations=1", "--learning_rate_schedule=0")
+    np.save(distrl.folder / "first.npy", np.ones((2, 64)))
+    distrl.start_train(*flags, "--initializer=first.npy").refused("(2, 64)", "(1, 64)")
+    np.save(distrl.folder / "first.npy", np.ones((1, 64)))
+    distrl.train(*flags, "--initializer=first.npy")
+    assert (newest(distrl.root).variables["policy/0/kernel"] == 1).all()
+
+
+def test_a_batch_that_cannot_fit_in_memory_is_refused_with_its_size(distrl):
+    flags = ("--num_envs=8192", "--collect_sequence_length=4096", "--env_name=ALE/Pong-v5")
+    distrl.start_train(*flags).refused("33,554,432 steps is 441.", "this machine has")
+    assert not (distrl.root / "config.json").exists()
