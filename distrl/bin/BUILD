@@ -10,6 +10,8 @@ py_library(
         "//distrl/core",
         "//distrl/launch",
         "//distrl/replay",
+        "//distrl/reporting",
+        "//distrl/storage",
         "@pypi//absl_py",
     ],
 )
@@ -36,6 +38,7 @@ py_binary(
         "keygen",
         "learner",
         "replay",
+        "report",
         "status",
         "train",
     ]

@@ -30,6 +30,7 @@ class Command:
     action: Callable[[Given], None]
     required: tuple[str, ...] = ()
     operand: str | None = None  # The name of an argument that is not a flag.
+    many: bool = False  # Whether the operand is a list of one or more.
 
     def __call__(self, arguments: list[str]) -> NoReturn:
         for number in process.STOP_SIGNALS:
@@ -62,7 +63,9 @@ class Command:
             for name, (each, holder) in declared.items()
             if holder.present
         }
-        if self.operand and operands:
+        if self.operand and self.many:
+            given[self.operand], operands = operands, []
+        elif self.operand and operands:
             given[self.operand] = operands.pop(0)
         if operands:
             raise FatalError(f"Unexpected argument {operands[0]!r}. Flags look like --name=value.")

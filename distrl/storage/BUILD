@@ -13,6 +13,7 @@ py_library(
         "//distrl/networks:__pkg__",
         "//distrl/policies:__pkg__",
         "//distrl/replay:__pkg__",
+        "//distrl/reporting:__pkg__",
         "//distrl/roles:__pkg__",
     ],
     deps = [

@@ -1,7 +1,8 @@
 """The JSON files of a run folder."""
 
+import io
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from distrl.core.config import Config
@@ -68,15 +69,15 @@ def append_lines(folder: Folder, name: str, records: Iterable[Record]) -> None:
 
 
 def read_lines(folder: Folder, name: str) -> list[Record]:
+    return list(iter_lines(folder, name))
+
+
+def iter_lines(folder: Folder, name: str) -> Iterator[Record]:
     """Leaves out a last line that a crash cut short."""
-    *lines, last = (folder.read(name) or b"").split(b"\n")
-    if last.rstrip().endswith(b"}"):
-        lines.append(last)
-    return [
-        _parse(line, f"Line {number} of {folder.path(name)}")
-        for number, line in enumerate(lines, start=1)
-        if line.strip()
-    ]
+    path = folder.path(name)
+    for number, line in enumerate(io.BytesIO(folder.read(name) or b""), start=1):
+        if line.strip() and (line.endswith(b"\n") or line.rstrip().endswith(b"}")):
+            yield _parse(line, f"Line {number} of {path}")
 
 
 def rewind_lines(folder: Folder, name: str, iteration: int) -> list[Record]:

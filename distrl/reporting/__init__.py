@@ -1,0 +1,1 @@
+"""Turns run folders into a page, plots and tables. Nothing here needs TensorFlow."""

@@ -1,0 +1,132 @@
+"""Sorts runs into tasks, and those into groups that are seeds of one experiment."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from distrl.core import settings
+from distrl.reporting import curves
+from distrl.reporting.runs import Run
+from distrl.storage.records import Record
+
+TASK_SETTINGS = ("env_name", "env_kwargs")
+# These cannot change what is learned, rounding apart. Any other setting is taken to, since a
+# group split for nothing is plain to see, and two experiments averaged together are not.
+NEUTRAL_SETTINGS = frozenset(
+    {
+        "checkpoint_interval_secs",
+        "checkpoints_at",
+        "debug_summaries",
+        "eval_episodes",
+        "eval_interval",
+        "learner_threads",
+        "num_actors",
+        "policy_save_interval",
+        "step_timeout_secs",
+        "summarize_grads_and_vars",
+        "summary_interval",
+        "tpu",
+    }
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    label: str
+    runs: list[Run]
+    seeds: list[Run]  # The longest run of each seed. Its repeats are no further evidence.
+
+    @property
+    def finished(self) -> list[Run]:
+        return [run for run in self.seeds if run.finished]
+
+    def final(self, metric: str) -> curves.Estimate | None:
+        values = [value for run in self.finished if (value := run.latest(metric)) is not None]
+        return curves.estimate(values) if values else None
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    name: str
+    groups: list[Group]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for group in self.groups for run in group.runs]
+
+
+def by_task(runs: Iterable[Run]) -> list[Task]:
+    tasks = _split(runs, _task_name)
+    return [Task(name, _groups(tasks[name])) for name in sorted(tasks, key=_natural)]
+
+
+def differing(runs: Sequence[Run]) -> list[str]:
+    """The settings, other than task and seed, that are not the same in all of `runs`."""
+    values = _values(run.settings for run in runs)
+    return [
+        name
+        for name in values
+        if name not in (*TASK_SETTINGS, "seed")
+        and (len(values[name]) > 1 or any(name not in run.settings for run in runs))
+    ]
+
+
+def show(value: Any) -> str:
+    """A JSON value as it would be typed after its flag. Equal values give equal text."""
+    if isinstance(value, list) and value and all(type(each) is int for each in value):
+        return settings.show(tuple(value))
+    if isinstance(value, dict | list):
+        return json.dumps(value, sort_keys=True, ensure_ascii=False)
+    return settings.show(value).removesuffix(".0" if isinstance(value, float) else "")
+
+
+def _task_name(run: Run) -> str:
+    return " ".join(show(run.settings[name]) for name in TASK_SETTINGS if run.settings.get(name))
+
+
+def _groups(runs: list[Run]) -> list[Group]:
+    names = [name for name in differing(runs) if name not in NEUTRAL_SETTINGS]
+    members = list(_split(runs, lambda run: _label(run, names)).values())
+    # That only one algorithm has a setting goes without saying, if the labels differ anyway.
+    values = _values(run.settings for run in runs)
+    contested = [name for name in names if len(values[name]) > 1]
+    if len({_label(first, contested) for first, *_ in members}) == len(members):
+        names = contested
+    fallback = "All runs" if len(members) == 1 else "Other runs"
+    groups = [_group(_label(each[0], names) or fallback, each) for each in members]
+    return sorted(groups, key=lambda group: _natural(group.label))
+
+
+def _group(label: str, runs: list[Run]) -> Group:
+    runs = sorted(runs, key=lambda run: _natural(f"{run.seed} {run.name}"))
+    repeats = _split(runs, lambda run: show(run.seed)).values()
+    seeds = [max(each, key=lambda run: (run.finished, run.env_steps)) for each in repeats]
+    return Group(label, runs, seeds)
+
+
+def _label(run: Run, names: list[str]) -> str:
+    names = sorted(names, key=lambda name: name != "algorithm")
+    return ", ".join(f"{name}={show(run.settings[name])}" for name in names if name in run.settings)
+
+
+def _values(configs: Iterable[Record]) -> dict[str, set[str]]:
+    values: dict[str, set[str]] = {}
+    for config in configs:
+        for name, value in config.items():
+            values.setdefault(name, set()).add(show(value))
+    return values
+
+
+def _split(runs: Iterable[Run], key: Callable[[Run], str]) -> dict[str, list[Run]]:
+    parts: dict[str, list[Run]] = {}
+    for run in runs:
+        parts.setdefault(key(run), []).append(run)
+    return parts
+
+
+def _natural(text: str) -> list[Any]:
+    """Sorts the numbers within a text by value."""
+    parts = re.split(r"(\d+(?:\.\d+)?(?:e-?\d+)?)", text)
+    return [float(part) if index % 2 else part for index, part in enumerate(parts)]

@@ -1,0 +1,138 @@
+"""Finds run folders, and reads from each what a report shows."""
+
+import dataclasses
+import math
+import os
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from distrl.core.errors import FatalError
+from distrl.reporting.curves import Curve, thin
+from distrl.storage import lease, records
+from distrl.storage.files import Folder, open_folder
+from distrl.storage.records import CONFIG, EVALUATIONS, METRICS, RESULT, Record
+
+STEPS, SECS = "env_steps", "wall_secs"
+TRAIN_RETURN, EVAL_RETURN, SUCCESS = "train_return", "eval_return", "final_info/is_success"
+PHASES = {
+    "startup_secs": "Start-up",
+    "wait_secs": "Waiting for actors",
+    "compute_secs": "Learning",
+    "other_secs": "The rest",
+}
+
+Columns = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Run:
+    name: str
+    settings: Record  # Plain JSON, so that runs of any algorithm and age can be compared.
+    state: str  # Finished, running or stopped.
+    env_steps: int
+    secs: dict[str, float]  # By phase.
+    curves: dict[str, Curve]  # By metric. Absent if it has no value yet.
+
+    @property
+    def finished(self) -> bool:
+        return self.state == "finished"
+
+    @property
+    def seed(self) -> Any:
+        return self.settings.get("seed")
+
+    def latest(self, metric: str) -> float | None:
+        curve = self.curves.get(metric)
+        return float(curve.values[-1]) if curve else None
+
+
+def load(roots: Sequence[str]) -> list[Run]:
+    """Every run in or under `roots`, once. Each is named by what sets its path apart."""
+    folders: dict[str, Folder] = {}
+    for root in roots:
+        if not (found := list(_find(open_folder(root), set()))):
+            raise FatalError(f"Found no run in {root}. A run is a folder with distrl's {CONFIG}.")
+        folders |= {os.path.realpath(folder.root): folder for folder in found}
+    paths = {folder: os.path.abspath(folder.root) for folder in folders.values()}
+    parent = os.path.commonpath([os.path.dirname(path) for path in paths.values()])
+    return [_read(folder, os.path.relpath(path, parent)) for folder, path in paths.items()]
+
+
+def _find(folder: Folder, visited: set[str]) -> Iterator[Folder]:
+    if (place := os.path.realpath(folder.root)) in visited:  # Links can form a loop.
+        return
+    visited.add(place)
+    names = folder.names_in("")
+    # Other programs have a config.json too. Beside metrics, it is a run's even if damaged.
+    if CONFIG in names and (METRICS in names or b'"run_id"' in (folder.read(CONFIG) or b"")):
+        yield folder
+        return
+    for name in names:
+        if not name.startswith("."):
+            yield from _find(open_folder(folder.path(name)), visited)
+
+
+def _read(folder: Folder, name: str) -> Run:
+    settings = records.read_json(folder, CONFIG) or {}
+    if not {"format_version", "run_id", "env_name"} <= settings.keys():
+        raise FatalError(f"{folder.path(CONFIG)} is not distrl's. Name only folders of its runs.")
+    version = settings.pop("format_version")
+    if version not in range(1, records.FORMAT_VERSION):
+        records.require_version(version, records.FORMAT_VERSION, folder.path(CONFIG))
+    del settings["run_id"]
+
+    # In the reverse of the order they are written, so that a live run's files agree.
+    result = records.read_json(folder, RESULT)
+    if result is not None and not _is_finite(result.get(SECS)):
+        raise FatalError(f"{folder.path(RESULT)} has no number for {SECS}.")
+    evaluations = _columns(folder, EVALUATIONS, EVAL_RETURN)
+    metrics = _columns(folder, METRICS, "wait_secs", "compute_secs", TRAIN_RETURN, SUCCESS)
+    secs = _phases(metrics, result[SECS] if result else 0.0)
+    # An evaluation's own time is when it came back. Its policy existed earlier.
+    evaluations[SECS] = np.interp(
+        evaluations[STEPS],
+        np.r_[0, metrics[STEPS]],
+        np.r_[secs["startup_secs"], metrics[SECS]],
+    )
+    sources = {TRAIN_RETURN: metrics, SUCCESS: metrics, EVAL_RETURN: evaluations}
+    curves = {}
+    for metric, columns in sources.items():
+        points = np.array([columns[STEPS], columns[SECS], columns[metric]])
+        if (known := np.isfinite(points).all(axis=0)).any():
+            curves[metric] = thin(Curve(*points[:, known]))
+    state = "finished" if result else "running" if _is_held(folder) else "stopped"
+    return Run(name, settings, state, int(metrics[STEPS].max(initial=0)), secs, curves)
+
+
+def _columns(folder: Folder, name: str, *keys: str) -> Columns:
+    """In order of env steps, with NaN for a value that is null or absent."""
+    keys = (STEPS, SECS, *keys)
+    values = (line.get(key) for line in records.iter_lines(folder, name) for key in keys)
+    try:
+        table = np.fromiter(values, float).reshape(-1, len(keys))
+    except (TypeError, ValueError, OverflowError):
+        raise FatalError(
+            f"{folder.path(name)} has something other than a number in one of {', '.join(keys)}."
+        ) from None
+    if not np.isfinite(table[:, :2]).all():
+        raise FatalError(f"{folder.path(name)} has a line without {STEPS} or {SECS}.")
+    return dict(zip(keys, table[np.argsort(table[:, 0], kind="stable")].T, strict=True))
+
+
+def _phases(metrics: Columns, final_secs: float) -> dict[str, float]:
+    """The first iteration counts as start-up: in it the actors load and the update compiles."""
+    startup, latest = map(float, metrics[SECS][[0, -1]]) if len(metrics[SECS]) else (0.0, 0.0)
+    wait, compute = (float(np.nansum(metrics[key][1:])) for key in ("wait_secs", "compute_secs"))
+    other = max(final_secs, latest) - startup - wait - compute
+    return dict(zip(PHASES, (startup, wait, compute, max(other, 0.0)), strict=True))
+
+
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)
+
+
+def _is_held(folder: Folder) -> bool:
+    return time.time() - (lease.holder(folder) or {}).get("renewed", 0) < lease.EXPIRY_SECS
