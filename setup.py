@@ -15,9 +15,11 @@ setuptools.setup(
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     packages=setuptools.find_packages(include=["distrl", "distrl.*"]),
+    package_data={"distrl": ["py.typed"]},
     python_requires=">=3.10,<3.12",  # Reverb has no build for later versions.
     install_requires=[
         "absl-py>=1.4",
+        "cloudpickle>=2",
         "cryptography>=42",
         "dm-reverb==0.14.0",
         "gymnasium>=1.3,<1.4",  # The batched tasks read its constants.

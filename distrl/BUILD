@@ -15,7 +15,15 @@ py_library(
 # Every layer, for other projects and the tests. Each layer is visible only to those above it.
 py_library(
     name = "distrl",
-    srcs = ["__main__.py"],
+    srcs = [
+        "__main__.py",
+        "caller.py",
+    ],
+    data = ["py.typed"],
     visibility = ["//visibility:public"],
-    deps = ["//distrl/bin"],
+    deps = [
+        "//distrl/api",
+        "//distrl/bin",
+        "//distrl/core",
+    ],
 )

@@ -1,3 +1,31 @@
-"""Distributed reinforcement learning on TensorFlow and Reverb."""
+"""Distributed reinforcement learning on TensorFlow and Reverb. See docs/python.md."""
+
+import importlib
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+__all__ = ["Callback", "DistrlError", "Event", "Result", "train"]
+
+# Each is imported on first use, so that `import distrl` loads nothing.
+_MODULES = {
+    "Callback": "distrl.api.callbacks",
+    "DistrlError": "distrl.core.errors",
+    "Event": "distrl.api.callbacks",
+    "Result": "distrl.api.result",
+    "train": "distrl.api.training",
+}
+
+if TYPE_CHECKING:
+    from distrl.api.callbacks import Callback, Event
+    from distrl.api.result import Result
+    from distrl.api.training import train
+    from distrl.core.errors import DistrlError
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'distrl' has no attribute {name!r}")
+        return getattr(importlib.import_module(_MODULES[name]), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -4,7 +4,10 @@ load("@rules_python//python:py_library.bzl", "py_library")
 py_library(
     name = "bin",
     srcs = glob(["**/*.py"]),
-    visibility = ["//distrl:__pkg__"],
+    visibility = [
+        "//distrl:__pkg__",
+        "//distrl/api:__pkg__",
+    ],
     deps = [
         "//distrl:init",
         "//distrl/core",

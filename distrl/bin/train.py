@@ -4,14 +4,15 @@ import sys
 
 from distrl.bin import LAUNCHED_AT, sections
 from distrl.bin.flags import Command, Given
+from distrl.core.channel import Channel
 from distrl.launch import runtime
 
 
-def main(given: Given) -> None:
+def main(given: Given, to_callbacks: Channel | None = None) -> None:
     network = sections.network(given)
     runtime.prepare()
     local = runtime.load("distrl.launch.local")
-    local.train(given["root_dir"], sections.training(given), network, LAUNCHED_AT)
+    local.train(given["root_dir"], sections.training(given), network, LAUNCHED_AT, to_callbacks)
 
 
 COMMAND = Command(

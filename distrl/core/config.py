@@ -54,6 +54,7 @@ class Config:
         None, f"Budget in env steps, rounded up. Unset: {DEFAULT_ENV_STEPS:,}.", at_least=1
     )
     num_iterations: int | None = setting(None, "Budget in iterations instead.", at_least=1)
+    stop_at_return: float | None = setting(None, "Finish once train_return reaches this.")
     seed: int = setting(1, "Seed of everything random.", at_least=0, fixed=True)
 
     num_envs: int = setting(32, "Environments in all.", at_least=1, at_most=65_536, fixed=True)

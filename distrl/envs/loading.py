@@ -12,6 +12,7 @@ import gymnasium
 import mujoco
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
+from distrl.core import handover
 from distrl.core.environment import Environments, Task
 from distrl.core.errors import FatalError
 from distrl.core.spaces import Box, Discrete, Spaces
@@ -51,6 +52,8 @@ def resolve(name: str) -> str:
     module, _, env_id = name.rpartition(":")
     if module:
         _import(module, name)
+    else:
+        gymnasium.registry.update(handover.receive(name) or {})
     newest = _newest_version(env_id)
     spec = gymnasium.registry.get(env_id)
     # Gymnasium keeps retired MuJoCo versions registered, with a function that only raises.

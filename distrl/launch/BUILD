@@ -5,6 +5,7 @@ py_library(
     srcs = glob(["**/*.py"]),
     visibility = [
         "//distrl:__pkg__",
+        "//distrl/api:__pkg__",
         "//distrl/bin:__pkg__",
     ],
     deps = [

@@ -54,10 +54,15 @@ class Child:
                 self.heard_at = now
 
 
-def _run_child(role: Role, title: str, pipe: Connection, parent: int) -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+def end_with(parent: int, number: signal.Signals) -> None:
+    """This process gets the signal when the thread of `parent` that started it ends."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number)
     if os.getppid() != parent:
         os._exit(1)  # It died before the line above could take effect.
+
+
+def _run_child(role: Role, title: str, pipe: Connection, parent: int) -> None:
+    end_with(parent, signal.SIGKILL)
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches us too; the parent directs.
     if role.runs_environments:
         os.nice(_NICENESS)

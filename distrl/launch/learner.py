@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from distrl import algorithms
 from distrl.core import settings
+from distrl.core.channel import Channel
 from distrl.core.config import Config
 from distrl.core.environment import Task
 from distrl.core.errors import FatalError
@@ -22,6 +23,7 @@ from distrl.launch.devices import open_devices
 from distrl.monitoring import console, logs
 from distrl.replay import server
 from distrl.replay.connection import Connection, connect
+from distrl.roles.callbacks import Callbacks
 from distrl.roles.dispatcher import Dispatcher
 from distrl.roles.journal import Journal
 from distrl.roles.learner import Learner
@@ -44,6 +46,7 @@ def learner(
     given: dict[str, Any],
     launched_at: float,
     expected_actors: int | None = None,
+    to_callbacks: Channel | None = None,
 ) -> None:
     """`given` has the settings from the command line, and `launched_at` is a monotonic time."""
     # Whatever can be refused is checked first, so that a mistake leaves no run behind.
@@ -85,7 +88,8 @@ def learner(
     def wall_secs() -> float:
         return time.monotonic() - origin
 
-    journal = stack.enter_context(Journal(folder, lease, config, progress))
+    callbacks = Callbacks(to_callbacks, folder)
+    journal = stack.enter_context(Journal(folder, lease, config, progress, callbacks))
     tables, actors = on_policy_queues(config), expected_actors or config.num_actors
     dispatcher = Dispatcher(config, progress, tables, example, connection, roster, actors)
     reviews = Reviews(
@@ -95,7 +99,9 @@ def learner(
         on_evaluation=lambda review, verdict: journal.add_evaluation(review, verdict, wall_secs()),
     )
     timeout_secs = network.connect_timeout_secs
-    role = Learner(config, trainer, roster, dispatcher, reviews, journal, wall_secs, timeout_secs)
+    role = Learner(
+        config, trainer, roster, dispatcher, reviews, journal, wall_secs, timeout_secs, callbacks
+    )
     result = role.run(untrained, progress)
     lease.verify()
     records.write_json(folder, records.RESULT, result)

@@ -7,6 +7,8 @@ import logging
 import os
 from typing import Any
 
+from distrl.core import handover
+from distrl.core.channel import Channel
 from distrl.core.config import MAX_ACTORS, Config
 from distrl.core.network_config import NetworkConfig
 from distrl.core.replay_spec import on_policy_queues
@@ -15,6 +17,7 @@ from distrl.launch.child import Role
 from distrl.launch.supervisor import Supervisor
 from distrl.monitoring import logs
 from distrl.replay import cluster_key, ports
+from distrl.roles.callbacks import Callbacks
 from distrl.storage import lease, records, results
 from distrl.storage.files import Folder, open_folder
 
@@ -23,17 +26,24 @@ logger = logging.getLogger(__name__)
 _MIN_FROZEN_SECS = 10.0
 
 
-def train(root_dir: str, given: dict[str, Any], network: NetworkConfig, launched_at: float) -> None:
+def train(
+    root_dir: str,
+    given: dict[str, Any],
+    network: NetworkConfig,
+    launched_at: float,
+    to_callbacks: Channel | None = None,
+) -> None:
     learner_environment = dict(os.environ)
     runtime.hide_accelerators()
     folder = open_folder(root_dir)
     config = preflight.resolve_run(folder, given).config
-    if ":" not in config.env_name:  # A user's module is never imported here, before the fork.
+    # A user's code never runs here, before the fork.
+    if ":" not in config.env_name and config.env_name not in handover.PICKLES:
         runtime.load("distrl.envs.loading").resolve(config.env_name)
     if network.cluster_key:
         cluster_key.tls_context(network.cluster_key, server=True)
     lease.require_free(folder)
-    if result := results.finished(folder, config):
+    if result := results.finished(folder, config, Callbacks(to_callbacks, folder).still_stop_at):
         preflight.say_result(folder, result, earlier=True)
         return
     ports.require_free(port := network.reverb_port or ports.pick_free())
@@ -47,7 +57,7 @@ def train(root_dir: str, given: dict[str, Any], network: NetworkConfig, launched
         )
         actors = [f"actor-{number}" for number in range(_num_actors(config))]
         learner = _Learner(
-            joining, folder.root, given, len(actors), learner_environment, launched_at
+            joining, folder.root, given, len(actors), learner_environment, launched_at, to_callbacks
         )
         roles = [
             # A fork would inherit a TensorFlow that was loaded without its TPU library.
@@ -100,14 +110,23 @@ class _Learner:
     num_actors: int
     environment: dict[str, str]  # As it was before the accelerators were hidden.
     launched_at: float
+    to_callbacks: Channel | None
+    pickles: dict[str, bytes] = dataclasses.field(default_factory=handover.PICKLES.copy)
 
     def __call__(self, stack: contextlib.ExitStack) -> None:
         os.environ.clear()
         os.environ.update(self.environment)
+        handover.PICKLES.update(self.pickles)
         runtime.prepare()
         logs.show_only_warnings()
         runtime.load("distrl.launch.learner").learner(
-            stack, self.network, self.root_dir, self.given, self.launched_at, self.num_actors
+            stack,
+            self.network,
+            self.root_dir,
+            self.given,
+            self.launched_at,
+            self.num_actors,
+            self.to_callbacks,
         )
 
 

@@ -10,6 +10,13 @@ from distrl.storage import checkpoints, records
 from distrl.storage.files import Folder
 from distrl.storage.records import Record, SavedRun
 
+# By what ended a run: the words for it, and how to go on.
+_ENDINGS = {
+    "budget": ("", "raise the budget"),
+    "stop_at_return": (" at --stop_at_return", "raise --stop_at_return or set it to none"),
+    "callback": (" at a callback's request", "change or drop that callback"),
+}
+
 
 def resolve_run(folder: Folder, given: dict[str, Any]) -> SavedRun:
     """The run in `folder` with the settings given again, or a new run.
@@ -29,10 +36,12 @@ def resolve_run(folder: Folder, given: dict[str, Any]) -> SavedRun:
 
 def say_result(folder: Folder, result: Record, *, earlier: bool = False) -> None:
     score = result["eval_return"]
+    why, remedy = _ENDINGS[result.get("stopped_by", "budget")]
     console.say(
-        f"{'Already finished' if earlier else 'Finished'}: {result['env_steps']:,} steps in "
+        f"{'Already finished' if earlier else 'Finished'}{why}: "
+        f"{result['env_steps']:,} steps in "
         f"{result['wall_secs']:,.1f} s ({result['env_steps_per_sec']:,.0f} steps/s)"
         + ("." if score is None else f", evaluation return {score:,.1f}.")
-        + (" Nothing was changed: raise the budget to go on." if earlier else "")
+        + (f" Nothing was changed: {remedy} to go on." if earlier else "")
     )
     console.say(f"Policy: {folder.path(records.EXPORTS['greedy'])}")

@@ -35,6 +35,8 @@ def prepare() -> None:
     os.environ["XLA_FLAGS"] = f"{_XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
     # Left alone, gRPC takes five seconds to notice that a server is back.
     os.environ.setdefault("GRPC_CLIENT_CHANNEL_BACKUP_POLL_INTERVAL_MS", "200")
+    # With the newer typing_extensions that Jupyter installs, wrapt's C code breaks every export.
+    os.environ.setdefault("WRAPT_DISABLE_EXTENSIONS", "true")
     sys.path.append(os.getcwd())  # For --env_name=module:Name-v0.
 
 

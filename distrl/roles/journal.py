@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from distrl.core import threads
 from distrl.core.config import Config
-from distrl.core.environment import Arrays
 from distrl.core.errors import DistrlError, Interrupted
 from distrl.core.progress import Progress
 from distrl.core.protocol import Review, Verdict
 from distrl.monitoring import console
 from distrl.monitoring.events import EventFile
+from distrl.roles.callbacks import Callbacks
 from distrl.storage import checkpoints, records
 from distrl.storage.files import Folder
 from distrl.storage.lease import Lease
@@ -26,7 +26,7 @@ _FLUSH_SECS, _REMOTE_FLUSH_SECS = 0.2, 5.0  # An object store rewrites a file to
 
 class _Entry(NamedTuple):
     line: Record
-    histograms: Arrays | None  # None if TensorBoard gets no point.
+    summary: Record  # What TensorBoard gets.
     to_keep: Progress | None
 
 
@@ -37,8 +37,11 @@ class Journal:
     past its checkpoint. So each iteration has exactly one line.
     """
 
-    def __init__(self, folder: Folder, lease: Lease, config: Config, progress: Progress) -> None:
+    def __init__(
+        self, folder: Folder, lease: Lease, config: Config, progress: Progress, callbacks: Callbacks
+    ) -> None:
         self._folder, self._lease, self._config = folder, lease, config
+        self._callbacks = callbacks
         records.rewind_lines(folder, METRICS, progress.iteration)
         self.evaluations = {
             line["iteration"]: line
@@ -75,11 +78,11 @@ class Journal:
         finally:
             self._display.close()
 
-    def add_iteration(self, progress: Progress, line: Record, histograms: Arrays | None) -> None:
+    def add_iteration(self, progress: Progress, line: Record, summary: Record) -> None:
         before, after = progress.env_steps - self._config.batch_size, progress.env_steps
         keep = any(before < env_steps <= after for env_steps in self._config.checkpoints_at)
         with self._lock:
-            self._entries.append(_Entry(line, histograms, progress if keep else None))
+            self._entries.append(_Entry(line, summary, progress if keep else None))
             self._latest = progress
         self._display.latest = line
 
@@ -94,6 +97,7 @@ class Journal:
             "eval_episode_length": statistics.fmean(verdict.lengths),
             "episodes": len(verdict.returns),
         }
+        line |= self._callbacks.after_evaluation(line)
         with self._lock:
             self.evaluations[review.iteration] = line
             self._new_evaluations.append(line)
@@ -123,9 +127,9 @@ class Journal:
         self._lease.verify()
         records.append_lines(self._folder, METRICS, (entry.line for entry in entries))
         records.append_lines(self._folder, EVALUATIONS, evaluations)
-        for line, histograms, _ in entries:
-            if histograms is not None:
-                self._train_events.add(line["env_steps"], line | histograms)
+        for line, summary, _ in entries:
+            if summary:
+                self._train_events.add(line["env_steps"], summary)
         for line in evaluations:
             self._eval_events.add(line["env_steps"], line)
         self._train_events.flush()

@@ -9,6 +9,7 @@ from typing import Any
 from distrl.core.config import Config
 from distrl.core.progress import Progress
 from distrl.roles.activity import Activity
+from distrl.roles.callbacks import Callbacks
 from distrl.roles.dispatcher import Answer, Dispatcher
 from distrl.roles.journal import Journal
 from distrl.roles.reviews import Reviews
@@ -17,6 +18,8 @@ from distrl.roles.trainer import Trainer
 from distrl.storage.records import Record
 
 logger = logging.getLogger(__name__)
+
+_MIN_EPISODES = 20  # For --stop_at_return, so that a few lucky ones do not end a run.
 
 
 @dataclasses.dataclass
@@ -29,24 +32,29 @@ class Learner:
     journal: Journal
     wall_secs: Callable[[], float]
     timeout_secs: float  # For actors to appear.
+    callbacks: Callbacks
 
     def run(self, untrained: Progress, progress: Progress) -> Record:
-        """Trains from `progress` to the end of the budget, and returns the result."""
+        """Trains from `progress` to the end of the budget or a stop, and returns the result."""
         self._activity = Activity(self.config.batch_size // self.config.num_shards)
         self.roster.status = self._status
+        stopped_by = self._reason_to_stop(
+            progress, self.callbacks.still_stop_at(progress.iteration)
+        )
         # Either may have been waiting its turn when an earlier learner stopped.
         if progress.iteration:
-            self._review(untrained, export=False)
-        self._review(progress, export=True)
+            self._review(untrained, export=False, final=False)
+        self._review(progress, export=True, final=bool(stopped_by))
         self.trainer.update  # noqa: B018 - Traced while the actors collect the first round.
-        while progress.iteration < self.config.final_iteration:
-            progress = self._iterate(progress)
+        while not stopped_by:
+            progress, stopped_by = self._iterate(progress)
         self.journal.flush(checkpoint=True)
         self.reviews.finish()
         self.journal.flush()
-        return self._result(progress)
+        return self._result(progress, stopped_by)
 
-    def _iterate(self, before: Progress) -> Progress:
+    def _iterate(self, before: Progress) -> tuple[Progress, str | None]:
+        """Also returns why the run ends here, if it does."""
         started = time.perf_counter()
         answers = self.dispatcher.collect(before.iteration, self.timeout_secs)
         collected = time.perf_counter()
@@ -64,22 +72,33 @@ class Learner:
             "wait_secs": round(collected - started, 6),
             "compute_secs": round(time.perf_counter() - collected, 6),
         }
-        interval, ends = self.config.summary_interval, (1, self.config.final_iteration)
-        summarize = interval and (self._due(progress, interval) or progress.iteration in ends)
-        self.journal.add_iteration(progress, line, histograms if summarize else None)
-        last = progress.iteration == self.config.final_iteration
-        self._review(progress, export=last or self._due(progress, self.config.policy_save_interval))
+        own, asked_to_stop = self.callbacks.after_iteration(line)
+        stopped_by = self._reason_to_stop(progress, asked_to_stop)
+        last, interval = bool(stopped_by), self.config.summary_interval
+        summary = own if interval else {}  # A callback may give a scalar only now and then.
+        if interval and (self._due(progress, interval) or progress.iteration == 1 or last):
+            summary = line | own | histograms
+        self.journal.add_iteration(progress, line | own, summary)
+        export = last or self._due(progress, self.config.policy_save_interval)
+        self._review(progress, export=export, final=last)
         self._activity.add(line, [answer.actor.name for answer in answers])
-        return progress
+        return progress, stopped_by
 
-    def _review(self, progress: Progress, *, export: bool) -> None:
+    def _reason_to_stop(self, progress: Progress, asked_by_callback: bool) -> str | None:
+        goal, enough = self.config.stop_at_return, len(progress.recent_episodes) >= _MIN_EPISODES
+        if goal is not None and enough and _train_return(progress) >= goal:
+            return "stop_at_return"
+        if asked_by_callback:
+            return "callback"
+        return "budget" if progress.iteration >= self.config.final_iteration else None
+
+    def _review(self, progress: Progress, *, export: bool, final: bool) -> None:
         """Evaluates the untrained policy, the final one, and others by interval, each once."""
         config, iteration = self.config, progress.iteration
-        due = iteration in (0, config.final_iteration) or self._due(progress, config.eval_interval)
+        due = iteration == 0 or final or self._due(progress, config.eval_interval)
         evaluate = due and config.eval_interval and iteration not in self.journal.evaluations
         if export or evaluate:
             episodes = config.eval_episodes if evaluate else 0
-            final = iteration == config.final_iteration
             self.reviews.request(progress, export=export, episodes=episodes, final=final)
 
     def _due(self, progress: Progress, interval: int) -> bool:
@@ -90,7 +109,7 @@ class Learner:
         shards = {each.name: self.dispatcher.loads[each] for each in self.roster.workers("actor")}
         return self._activity.status(shards, [e.name for e in self.roster.workers("evaluator")])
 
-    def _result(self, progress: Progress) -> Record:
+    def _result(self, progress: Progress, stopped_by: str) -> Record:
         wall_secs = self.wall_secs()
         evaluation = self.journal.evaluations.get(progress.iteration, {})
         return {
@@ -99,6 +118,8 @@ class Learner:
             "train_steps": progress.train_steps,
             "wall_secs": round(wall_secs, 3),
             "env_steps_per_sec": round(progress.env_steps / wall_secs, 1),
+            "stopped_by": stopped_by,
+            "train_return": _train_return(progress) if len(progress.recent_episodes) else None,
             "eval_return": evaluation.get("eval_return"),
             "weights_sha256": progress.weights_sha256,
             "exactly_repeatable": not progress.unrepeatable,
@@ -106,6 +127,10 @@ class Learner:
             "platform": progress.platform,
             "shard_rounds_by_actor": dict(sorted(self._activity.answers_by_actor.items())),
         }
+
+
+def _train_return(progress: Progress) -> float:
+    return float(progress.recent_episodes.mean(axis=0)[0])
 
 
 def _note_irregularities(progress: Progress, answers: list[Answer]) -> Progress:

@@ -1,5 +1,7 @@
 """The result of a finished run, and what happens to a run's output when another follows it."""
 
+from collections.abc import Callable
+
 from distrl.core.config import Config
 from distrl.core.errors import FatalError
 from distrl.storage import records
@@ -9,13 +11,19 @@ from distrl.storage.records import EXPORTS, RESULT, Record
 _SPECS = "policy_specs.pbtxt"  # Marks an export as complete, so it is written last.
 
 
-def finished(folder: Folder, config: Config) -> Record | None:
-    """The result, if the run has already used up the budget of `config`."""
+def finished(
+    folder: Folder, config: Config, callbacks_stop_at: Callable[[int], bool] = lambda _: False
+) -> Record | None:
+    """The result, if the run has used up the budget of `config`, or what stopped it still holds."""
     result = records.read_json(folder, RESULT)
     if result is None:
         return None
     require_within_budget(result["iteration"], config)
-    return result if result["iteration"] == config.final_iteration else None
+    if result["iteration"] == config.final_iteration:
+        return result
+    if result.get("stopped_by") == "stop_at_return" and config.stop_at_return is not None:
+        return result if result["train_return"] >= config.stop_at_return else None
+    return result if callbacks_stop_at(result["iteration"]) else None
 
 
 def require_within_budget(iteration: int, config: Config) -> None:

@@ -1,0 +1,1 @@
+"""What `import distrl` offers. In the caller's process, nothing here loads TensorFlow."""

@@ -1,0 +1,17 @@
+"""Stands for the script or notebook that called `distrl.train`, in paths like `distrl.caller:f`."""
+
+from typing import Any
+
+from distrl.core import handover
+from distrl.core.errors import FatalError
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("__"):
+        raise AttributeError(name)
+    if (found := handover.receive(f"{__name__}:{name}")) is None:
+        raise FatalError(
+            f"This run uses {name}, which exists only in the script or notebook that passed it to "
+            "distrl.train. Pass it there again. Commands can use only what a module defines."
+        )
+    return found
