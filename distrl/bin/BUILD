@@ -4,12 +4,17 @@ load("@rules_python//python:py_library.bzl", "py_library")
 py_library(
     name = "bin",
     srcs = glob(["**/*.py"]),
-    visibility = ["//distrl:__pkg__"],
+    visibility = [
+        "//distrl:__pkg__",
+        "//distrl/api:__pkg__",
+    ],
     deps = [
         "//distrl:init",
         "//distrl/core",
         "//distrl/launch",
         "//distrl/replay",
+        "//distrl/reporting",
+        "//distrl/storage",
         "@pypi//absl_py",
     ],
 )
@@ -36,6 +41,7 @@ py_binary(
         "keygen",
         "learner",
         "replay",
+        "report",
         "status",
         "train",
     ]

@@ -5,6 +5,7 @@ py_library(
     srcs = glob(["**/*.py"]),
     visibility = [
         "//distrl:__pkg__",
+        "//distrl/api:__pkg__",
         "//distrl/algorithms:__pkg__",
         "//distrl/bin:__pkg__",
         "//distrl/envs:__pkg__",
@@ -13,6 +14,7 @@ py_library(
         "//distrl/networks:__pkg__",
         "//distrl/policies:__pkg__",
         "//distrl/replay:__pkg__",
+        "//distrl/reporting:__pkg__",
         "//distrl/roles:__pkg__",
         "//distrl/storage:__pkg__",
     ],
