@@ -17,10 +17,11 @@ from distrl.storage.files import Folder
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECENT, KEPT = "checkpoints", "checkpoints/kept"
 _RECENT_COUNT = 3
 _NAME = re.compile(r"distrl-\d{12}\.npz")
+_DAMAGE = (zipfile.BadZipFile, ValueError, KeyError, EOFError, RuntimeError, OSError)
 _IN_HEADER = ("iteration", "env_steps", "train_steps", "wall_secs", "fixed_settings", "platform")
 
 
@@ -44,7 +45,7 @@ def load_newest(folder: Folder) -> Progress | None:
         path = folder.path(f"{place}/{name}")
         try:
             return _decode(folder.read(f"{place}/{name}") or b"", path)
-        except (zipfile.BadZipFile, ValueError, KeyError, EOFError, RuntimeError, OSError) as error:
+        except _DAMAGE as error:
             logger.warning("%s is damaged (%s); falling back to the one before.", path, error)
     if found or records.read_lines(folder, records.METRICS):
         raise FatalError(
@@ -52,6 +53,15 @@ def load_newest(folder: Folder) -> Progress | None:
             "Restore one, or use another --root_dir."
         )
     return None
+
+
+def load(folder: Folder, name: str) -> Progress | None:
+    """One checkpoint by name, or None if there is no such file."""
+    try:
+        data = folder.read(name)
+        return None if data is None else _decode(data, folder.path(name))
+    except _DAMAGE as error:
+        raise FatalError(f"{folder.path(name)} is not a whole checkpoint ({error}).") from None
 
 
 def has_trained(folder: Folder) -> bool:
@@ -71,6 +81,7 @@ def _name_at(env_steps: int) -> str:
 def _encode(progress: Progress) -> bytes:
     groups = {
         "variables": progress.variables,
+        "recent_info": progress.recent_info,
         **{f"policy_{version}": policy for version, policy in progress.policies.items()},
         **{f"shard_{shard}": state for shard, state in enumerate(progress.shards)},
     }
@@ -95,14 +106,14 @@ def _encode(progress: Progress) -> bytes:
 
 
 def _decode(data: bytes, path: str) -> Progress:
-    with np.load(io.BytesIO(data), allow_pickle=False) as archive:
+    with np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=False) as archive:
         if damaged := archive.zip.testzip():
             raise ValueError(f"wrong checksum for {damaged}")
         header = json.loads(archive["header"].tobytes())
         records.require_version(header["format_version"], FORMAT_VERSION, path)
 
         def group(group: str) -> Arrays:
-            return {name: archive[f"{group}/{name}"] for name in header["groups"][group]}
+            return {name: archive[f"{group}/{name}"] for name in header["groups"].get(group, ())}
 
         return Progress(
             variables=group("variables"),
@@ -110,10 +121,11 @@ def _decode(data: bytes, path: str) -> Progress:
             shards=[group(f"shard_{shard}") for shard in range(header["num_shards"])],
             observations=Moments(
                 header["observation_count"],
-                archive["observation_mean"],
-                archive["observation_squared_deviations"],
+                archive["observation_mean"].ravel(),
+                archive["observation_squared_deviations"].ravel(),
             ),
             recent_episodes=archive["recent_episodes"],
+            recent_info=group("recent_info"),
             unrepeatable=tuple(header["unrepeatable"]),
             **{name: header[name] for name in _IN_HEADER},
         )
