@@ -1,5 +1,7 @@
 """The actor's and learner's own parts in one process, for tests that need many short runs."""
 
+import contextlib
+
 import numpy as np
 
 from distrl import algorithms
@@ -9,17 +11,21 @@ from distrl.ops.moments import Moments
 from distrl.roles import evaluation, scores
 from distrl.roles.dispatcher import Answer
 from distrl.roles.episodes import Episodes
+from distrl.roles.feeds import feed_for
 from distrl.roles.rollout import Rollout
 from distrl.roles.trainer import Trainer
 
 
 class Run:
-    def __init__(self, env_name, **settings):
+    def __init__(self, env_name, strategy=None, **settings):
         self.config = config = Config.from_dict({"env_name": env_name} | settings)
         self.task, _ = workers.load_task(config)
-        self.algorithm = algorithms.build(config, self.task)
+        with strategy.scope() if strategy else contextlib.nullcontext():
+            self.algorithm = algorithms.build(config, self.task)
+        self.stack = contextlib.ExitStack()
+        feed = feed_for(self.algorithm, self.task.spaces, self.stack)
         self.policy = self.algorithm.policy
-        self.trainer = Trainer(config, self.task.spaces, self.algorithm, None)
+        self.trainer = Trainer(config, self.task.spaces, self.algorithm, feed, strategy)
         self.progress = self.trainer.begin("here")
         self.rng = np.random.default_rng(config.seed)
         self.episodes = self._episodes(self.task, config.num_envs)
@@ -28,7 +34,9 @@ class Run:
         self._rollout = Rollout(self.policy, self.task.spaces, length, config.num_envs)
 
     def collect(self):
-        return self._rollout(self.episodes, self.rng)
+        shard = self.progress.iteration % self.config.num_shards  # All environments take turns.
+        exploration = self.algorithm.exploration(self.progress.env_steps, shard)
+        return self._rollout(self.episodes, self.rng, exploration)
 
     def iterate(self):
         sequence = self.collect()
@@ -41,9 +49,10 @@ class Run:
     def train(self, env_steps, until=np.inf):
         """Returns the greedy score, as soon as that reaches `until`."""
         while self.progress.env_steps + self.config.batch_size <= env_steps:
-            if (self.iterate()["train_return"] or -np.inf) >= until - 0.2 * abs(until):
-                if (score := self.score()) >= until:
-                    return score
+            self.iterate()
+            due = self.progress.env_steps % 4096 < self.config.batch_size
+            if due and until < np.inf and (score := self.score()) >= until:
+                return score
         return self.score()
 
     def score(self, count=96):

@@ -34,9 +34,9 @@ def folder(tmp_path):
 def review(folder):
     """Exports a policy that always makes the given choice, and returns nothing."""
     config, task = Config(), loading.load(EnvConfig("tests.sample_envs:Choice-v0"))
-    policy = algorithms.build(config, task).policy
-    evaluator = Evaluator(config, task, policy, folder, Watchdog("Choice", 60))
-    weights = NamedVariables(policy.variables).read()
+    algorithm = algorithms.build(config, task)
+    evaluator = Evaluator(config, task, algorithm, folder, Watchdog("Choice", 60))
+    weights = NamedVariables(algorithm.policy.variables).read()
 
     def review(env_steps, choice, final=False):
         weights["policy/2/bias"][:] = [100 * (choice == option) for option in (5, 6, 7)]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from distrl.core.errors import FatalError
-from distrl.core.policy import NamedVariables, cleared, name_of
+from distrl.core.policy import Exploration, NamedVariables, cleared, name_of
 from distrl.networks.layers import Initializer
 from distrl.policies import export
 from distrl.policies.actor_critic import merged
@@ -31,7 +31,7 @@ def run(request):
     """Its episodes are cut after 5 steps, and its weights are far from their small first ones."""
     settings = SMALL | MODELS[request.param] | {"train_sequence_length": 4, "max_episode_steps": 5}
     run = Run(CUE, env_kwargs=NESTED, **settings)
-    for variable in run.algorithm.model.trainable:
+    for variable in run.algorithm.objectives[0].optimizer.targets:
         variable.assign_add(run.rng.normal(0, 0.1, variable.shape))
     run.collect()  # The next sequence starts mid-episode.
     return run
@@ -44,7 +44,7 @@ def test_training_sees_what_the_actor_saw_and_values_what_followed_a_cut(run):
     np.testing.assert_allclose(log_prob, merged(model.cut(batch.log_prob)), rtol=1e-4, atol=1e-4)
 
     value, state = model.values(pieces, batch.reward.shape), [part[0] for part in batch.state]
-    noise = run.policy.noise(tf.constant([0, 0]), [3])
+    noise = run.policy.noise(tf.constant([0, 0]), [3], Exploration())
     assert batch.truncated.numpy().any()
     for t in range(12):
         now = tf.nest.map_structure(lambda column, t=t: column[t], batch._replace(state=()))
@@ -58,7 +58,7 @@ def test_training_sees_what_the_actor_saw_and_values_what_followed_a_cut(run):
 
 def test_an_export_takes_raw_observations_and_acts_as_the_policy_does(run, tmp_path):
     folder, spaces = LocalFolder(str(tmp_path)), run.task.spaces
-    export.Exporter(run.policy, spaces, greedy=True).export(folder, "policy", 0, 0, 0.0)
+    export.Exporter(run.policy, spaces, None).export(folder, "policy", 0, 0, 0.0)
     loaded = export.LoadedPolicy(folder, "policy")
     run.episodes.start(run.rng)
     batch = Rollout(run.policy, spaces, 12, 3, greedy=True)(run.episodes, run.rng)
@@ -75,7 +75,7 @@ def test_an_export_takes_raw_observations_and_acts_as_the_policy_does(run, tmp_p
 def test_every_weight_has_a_name_of_its_own_and_is_trained(run):
     names = [name_of(variable) for variable in run.algorithm.variables]
     assert len(set(names)) == len(names)
-    weights = NamedVariables(run.algorithm.model.trainable)
+    weights = NamedVariables(run.algorithm.objectives[0].optimizer.targets)
     before = weights.read()
     run.iterate()
     assert [name for name, after in weights.read().items() if (after == before[name]).all()] == []

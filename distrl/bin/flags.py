@@ -19,26 +19,31 @@ from distrl.core.settings import Setting
 from distrl.launch import process
 
 Given = dict[str, Any]  # The flags that were given, by name.
+Sections = dict[str, list[Setting]]  # By heading in the help.
 
 ROOT_DIR = Setting("The run folder.", None, name="root_dir", kind=str)
+_HELP = {"--help", "-h", "--helpfull", "--helpshort"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Command:
     name: str
     summary: str
-    sections: dict[str, list[Setting]]  # By heading in the help.
+    sections: Sections
     action: Callable[[Given], None]
     required: tuple[str, ...] = ()
     operand: str | None = None  # The name of an argument that is not a flag.
     many: bool = False  # Whether the operand is a list of one or more.
+    # What the help shows, given the other flags.
+    for_help: Callable[[Sections, Given], Sections] = lambda sections, _: sections
 
     def __call__(self, arguments: list[str]) -> NoReturn:
         for number in process.STOP_SIGNALS:
             signal.signal(number, _interrupt)
         try:
-            if {"--help", "-h", "--helpfull", "--helpshort"} & set(arguments):
-                print(self.help(full="--helpfull" in arguments))
+            if _HELP & set(arguments):
+                given = self._read([each for each in arguments if each not in _HELP])
+                print(self.help(self.for_help(self.sections, given), "--helpfull" in arguments))
             else:
                 self.action(self.parse(arguments))
         except DistrlError as error:
@@ -47,6 +52,15 @@ class Command:
         sys.exit(0)
 
     def parse(self, arguments: list[str]) -> Given:
+        given = self._read(arguments)
+        for name in self.required:
+            if not given.get(name):
+                raise FatalError(
+                    f"{name.upper() if name == self.operand else '--' + name} is required."
+                )
+        return given
+
+    def _read(self, arguments: list[str]) -> Given:
         values, declared = flags.FlagValues(), {}
         values.set_gnu_getopt()
         for each in (each for section in self.sections.values() for each in section):
@@ -70,19 +84,17 @@ class Command:
             given[self.operand] = operands.pop(0)
         if operands:
             raise FatalError(f"Unexpected argument {operands[0]!r}. Flags look like --name=value.")
-        for name in self.required:
-            if not given.get(name):
-                raise FatalError(
-                    f"{name.upper() if name == self.operand else '--' + name} is required."
-                )
         return given
 
-    def help(self, *, full: bool) -> str:
-        needed = [n.upper() if n == self.operand else f"--{n}=..." for n in self.required]
+    def help(self, sections: Sections, full: bool) -> str:
+        needed = [
+            n.upper() + "..." * self.many if n == self.operand else f"--{n}=..."
+            for n in self.required
+        ]
         optional = ["[flags] [--flagfile=FILE]"] if self.sections else []
         lines = [" ".join(["Usage: distrl", self.name, *needed, *optional]), "", self.summary]
         width = max(shutil.get_terminal_size((100, 0)).columns, 80)
-        for heading, section in self.sections.items():
+        for heading, section in sections.items():
             shown = [each for each in section if full or not each.rare]
             lines += ["", f"{heading}:"] if shown else []
             for each in shown:
@@ -91,7 +103,7 @@ class Command:
                 lines += textwrap.wrap(
                     each.help, width, initial_indent=flag, subsequent_indent=" " * 36
                 )
-        if not full and (hidden := sum(e.rare for part in self.sections.values() for e in part)):
+        if not full and (hidden := sum(e.rare for part in sections.values() for e in part)):
             lines += ["", f"--helpfull shows {hidden} more."]
         return "\n".join(lines)
 

@@ -19,6 +19,7 @@ COMMAND = Command(
     {**sections.TRAINING, "Network": section(NetworkConfig)},
     main,
     ("root_dir",),
+    for_help=sections.for_algorithm,
 )
 
 if __name__ == "__main__":

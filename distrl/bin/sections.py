@@ -3,19 +3,12 @@
 import dataclasses
 from typing import Any
 
-from distrl.bin.flags import ROOT_DIR, Given, section
-from distrl.core import settings
-from distrl.core.config import SETTINGS, Config, PPOConfig
-from distrl.core.env_config import EnvConfig
-from distrl.core.model_config import ModelConfig
+from distrl.bin.flags import ROOT_DIR, Given, Sections, section
+from distrl.core import catalog, settings
+from distrl.core.config import SETTINGS, sections_for
 from distrl.core.network_config import NetworkConfig
 
-TRAINING = {
-    "Run": [ROOT_DIR, *section(Config)],
-    "Environment": section(EnvConfig),
-    "Model": section(ModelConfig),
-    "PPO": section(PPOConfig),
-}
+TRAINING = {"Run": [ROOT_DIR, *SETTINGS.values()]}
 _SHARED = ("cluster_key", "connect_timeout_secs")
 SERVING = section(NetworkConfig, "reverb_port", "insecure_open_port", *_SHARED)
 JOINING = section(NetworkConfig, "replay_buffer_server_address", *_SHARED)
@@ -28,3 +21,9 @@ def network(given: Given) -> NetworkConfig:
 
 def training(given: Given) -> dict[str, Any]:
     return {name: value for name, value in given.items() if name in SETTINGS}
+
+
+def for_algorithm(sections: Sections, given: Given) -> Sections:
+    """For the help: of the training flags, those of the algorithm given, with its defaults."""
+    own = sections_for(catalog.entry_for(given.get("algorithm", "ppo"), given.get("based_on")))
+    return own | sections | {"Run": [ROOT_DIR, *own["Run"]]}

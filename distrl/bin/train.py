@@ -16,7 +16,12 @@ def main(given: Given, to_callbacks: Channel | None = None) -> None:
 
 
 COMMAND = Command(
-    "train", __doc__, {**sections.TRAINING, "Network": sections.SERVING}, main, ("root_dir",)
+    "train",
+    __doc__,
+    {**sections.TRAINING, "Network": sections.SERVING},
+    main,
+    ("root_dir",),
+    for_help=sections.for_algorithm,
 )
 
 if __name__ == "__main__":

@@ -1,60 +1,91 @@
 """The interface of an algorithm: what to minimize, on what data. It does no I/O."""
 
+import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from distrl.core.config import Config
 from distrl.core.environment import Arrays
-from distrl.core.policy import Policy
+from distrl.core.policy import Exploration, Policy
+from distrl.core.schedules import Schedule
 from distrl.core.sequence import Sequence
 from distrl.ops.moments import Moments
-from distrl.ops.optimizers import Optimizer
+from distrl.ops.optimizers import OPTIMIZERS, Optimizer
 
 Tensors = dict[str, tf.Tensor]
+Loss = tuple[tf.Tensor, Tensors]  # And scalar metrics.
 
 
 class Objective(NamedTuple):
     """A loss and the optimizer that lowers it, which holds the variables it may change."""
 
-    # From a minibatch and the scheduled values to the loss and scalar metrics. All are means over
-    # the samples, so that averaging over replicas gives the same update as one replica would make.
-    loss: Callable[[Any, Tensors], tuple[tf.Tensor, Tensors]]
+    # Takes a minibatch and the scheduled values. The loss and its metrics are means over the
+    # samples, so that averaging over replicas gives the same update as one replica would make.
+    loss: Callable[[Any, Tensors], Loss]
     optimizer: Optimizer
+    # Put before `loss` and `gradient_norm` in the metrics, and `learning_rate` if it has its own.
+    prefix: str = ""
+    period: int = 1  # It takes every so many train steps,
+    epochs: int | None = None  # in the first so many epochs.
+    after_step: Callable[[], None] = lambda: None
 
 
-class Algorithm(Protocol):
-    """An iteration is `prepare`, then epochs of `samples` and minibatches, then `after_update`."""
+class Algorithm(abc.ABC):
+    """An update is `prepare`, then epochs of `samples` and minibatches, then `finish`.
 
-    @property
-    def policy(self) -> Policy: ...
+    Those, and the losses, are traced and compiled. The other methods run on the host.
+    """
 
-    @property
-    def objectives(self) -> list[Objective]: ...
+    policy: Policy
+    objectives: list[Objective]
+    network_variables: list[tf.Variable]  # All but the optimizers', uniquely named.
+    schedules: dict[str, Schedule]  # `learning_rate` at least. Each is logged under its name.
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
 
     @property
     def variables(self) -> list[tf.Variable]:
-        """Everything that a checkpoint must hold, uniquely named."""
+        """Everything that a checkpoint must hold."""
+        optimizers = (objective.optimizer for objective in self.objectives)
+        return [*self.network_variables, *(v for each in optimizers for v in each.variables)]
 
-    @property
-    def num_epochs(self) -> int: ...
-
-    @property
-    def num_samples(self) -> int:
-        """In each epoch."""
-
-    @property
-    def num_minibatches(self) -> int:
-        """In each epoch."""
+    def make_optimizer(
+        self, targets: list[tf.Variable], prefix: str = "", kind: str | None = None
+    ) -> Optimizer:
+        kind = kind or self.config.learning.optimizer
+        trainable = [variable for variable in targets if variable.trainable]
+        return OPTIMIZERS[kind](prefix + kind, trainable, self.config.learning.gradient_clipping)
 
     def scheduled(self, env_steps: int) -> dict[str, float]:
-        """`learning_rate` and whatever else changes, for an update after `env_steps` steps."""
+        """The values for an update after `env_steps` steps."""
+        return {name: schedule(env_steps) for name, schedule in self.schedules.items()}
 
+    def exploration(self, env_steps: int, shard: int) -> Exploration:
+        """For a round that a shard collects after `env_steps` steps."""
+        return Exploration()
+
+    @abc.abstractmethod
     def prepare(self, batch: Sequence) -> tuple[Any, Tensors]:
         """The work that all epochs share, and metrics: scalars, or arrays for histograms."""
 
-    def samples(self, prepared: Any) -> Any:
-        """One epoch's samples, a structure of tensors [num_samples, ...] to shuffle and split."""
+    @abc.abstractmethod
+    def samples(self, prepared: Any, seed: tf.Tensor) -> Any:
+        """One epoch's samples: a structure of tensors, to shuffle and split along the first axis.
 
+        Any noise that a loss needs belongs here, drawn from `seed` [2].
+        """
+
+    def finish(self, prepared: Any) -> Tensors:
+        """More metrics. A prioritized table takes its `priorities` [B] from them."""
+        return {}
+
+    def final_values(self, batch: Sequence) -> tf.Tensor:
+        """[T, B], of the observations that cut episodes end on. For whole-episode returns."""
+        raise NotImplementedError
+
+    @abc.abstractmethod
     def after_update(self, observations: Moments, metrics: Arrays) -> None:
-        """Runs on the host, given the statistics of all observations so far."""
+        """Ends every iteration, with the statistics of all observations so far."""

@@ -1,85 +1,35 @@
 """What a run does. Saved as `config.json`, and published by the learner to the other roles."""
 
 import dataclasses
-from typing import Any
+from typing import Any, TypeVar
 
-from distrl.core import settings
+from distrl.core import catalog, settings
 from distrl.core.env_config import EnvConfig
 from distrl.core.errors import FatalError
+from distrl.core.learning_config import USUAL_TRAIN_LENGTH, LearningConfig, PPOConfig, ReplayConfig
 from distrl.core.model_config import ModelConfig
 from distrl.core.schedules import Schedule
-from distrl.core.settings import setting
+from distrl.core.settings import Setting, setting
 
 DEFAULT_ENV_STEPS = 1_000_000
 MAX_ACTORS = 250
 MAX_SAMPLES_PER_UPDATE = 2**28  # The epochs' permutations, 4 bytes a sample, are held at once.
 _USUAL_SHARD_SIZE = 16
-_USUAL_TRAIN_LENGTH = 32
-_FRACTION = {"at_least": 0, "at_most": 1}
 
-
-@dataclasses.dataclass(frozen=True)
-class PPOConfig:
-    """PPO"""
-
-    learning_rate: float = setting(1e-3, "The first rate; decays linearly to 0.", above=0)
-    learning_rate_schedule: str | None = setting(
-        None, "In its place, such as '3e-4 * warmup(1e4)'."
-    )
-    target_kl: float | None = setting(
-        None, "Adapt the rate to keep updates this large.", above=0, fixed=True, rare=True
-    )
-    optimizer: str = setting(
-        "adam",
-        "adam, adamw, rmsprop, sgd or momentum.",
-        choices=("adam", "adamw", "rmsprop", "sgd", "momentum"),
-        fixed=True,
-        rare=True,
-    )
-    minibatch_size: int | None = setting(
-        256, "Steps per train step, over all replicas; None is the whole batch.", at_least=1
-    )
-    train_sequence_length: int | None = setting(
-        None,
-        f"Steps that a memory is trained through. Unset: about {_USUAL_TRAIN_LENGTH}.",
-        at_least=1,
-        rare=True,
-    )
-    num_epochs: int = setting(5, "Passes over each batch.", at_least=1)
-    recompute_advantages: bool | None = setting(
-        None, "Before every epoch. Unset: yes, but not with images.", rare=True
-    )
-    importance_ratio_clipping: float = setting(0.2, "Clip range; 0 is off.", at_least=0)
-    clip_schedule: str | None = setting(None, "A schedule in its place.", rare=True)
-    discount_factor: float = setting(0.99, "Discount per step.", **_FRACTION)
-    lambda_value: float = setting(0.95, "Lambda of GAE and TD(lambda).", **_FRACTION)
-    use_gae: bool = setting(True, "Advantages by GAE, not return minus value.", rare=True)
-    use_td_lambda_return: bool = setting(
-        True, "With GAE, fit values to TD(lambda) returns.", rare=True
-    )
-    entropy_regularization: float = setting(0.002, "Weight of the entropy bonus.", at_least=0)
-    entropy_schedule: str | None = setting(None, "A schedule in its place.", rare=True)
-    value_pred_loss_coef: float = setting(0.5, "Weight of the value loss.", at_least=0, rare=True)
-    gradient_clipping: float | None = setting(0.5, "Gradient norm limit; 0 is off.", at_least=0)
-    value_clipping: float | None = setting(
-        None, "Clip range of normalized values; 0 is off.", at_least=0, rare=True
-    )
-    initial_action_std: float | None = setting(
-        None,
-        "First noise, in half action ranges. Unset: 1.1/sqrt(actions).",
-        above=0,
-        fixed=True,
-        rare=True,
-    )
-
-    def __post_init__(self) -> None:
-        settings.check(self)
+_Learning = TypeVar("_Learning", bound=LearningConfig)
 
 
 @dataclasses.dataclass(frozen=True)
 class Config:
     """Run"""
 
+    algorithm: str = setting(
+        "ppo", f"{', '.join(catalog.ALGORITHMS)}, or module:Class.", fixed=True
+    )
+    based_on: str | None = setting(
+        None, "The algorithm whose flags your own takes. Unset: ppo.", fixed=True, rare=True
+    )
+    algorithm_kwargs: dict[str, Any] | None = setting(None, "Its arguments, as JSON.", rare=True)
     total_env_steps: int | None = setting(
         None, f"Budget in env steps, rounded up. Unset: {DEFAULT_ENV_STEPS:,}.", at_least=1
     )
@@ -107,7 +57,11 @@ class Config:
         0, "Updates that collection may run ahead of learning.", at_least=0, at_most=16, fixed=True
     )
     replay_capacity: int = setting(
-        10_000, "Most sequences a table may hold.", at_least=1, at_most=2**31 - 1, rare=True
+        10_000,
+        "Sequences a queue holds, or steps a replay table does.",
+        at_least=1,
+        at_most=2**31 - 1,
+        rare=True,
     )
     step_timeout_secs: float = setting(
         60.0, "A longer environment call is a hang.", above=0, rare=True
@@ -149,12 +103,12 @@ class Config:
 
     env: EnvConfig = dataclasses.field(default_factory=EnvConfig)
     model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
-    ppo: PPOConfig = dataclasses.field(default_factory=PPOConfig)
+    learning: LearningConfig = dataclasses.field(default_factory=PPOConfig)
 
     def __post_init__(self) -> None:
         settings.check(self)
         self._check_batch()
-        for name in SETTINGS:
+        for name in self.to_dict():
             if name.endswith("_schedule"):
                 self.schedule(name, "0")
         if self.total_env_steps and self.num_iterations:
@@ -171,16 +125,24 @@ class Config:
             raise FatalError(
                 f"--envs_per_shard={self.shard_size} does not divide --num_envs={self.num_envs}."
             )
-        if self.batch_size % self.minibatch_size:
+        if self.replays:
+            self._check_replay()
+            batch = f"the {self.update_size} steps sampled for each round (--samples_per_insert)"
+        if self.update_size % self.minibatch_size:
             raise FatalError(f"--minibatch_size={self.minibatch_size} does not divide {batch}.")
+        if self.update_size // self.minibatch_size % self.update_period:
+            raise FatalError(
+                f"--actor_update_period={self.update_period} does not divide the "
+                f"{self.update_size // self.minibatch_size} minibatches in {batch}."
+            )
         if self.collect_sequence_length % self.train_length:
             raise FatalError(
                 f"--train_sequence_length={self.train_length} does not divide "
                 f"--collect_sequence_length={self.collect_sequence_length}."
             )
-        if self.batch_size * self.ppo.num_epochs > MAX_SAMPLES_PER_UPDATE:
+        if self.update_size * self.num_epochs > MAX_SAMPLES_PER_UPDATE:
             raise FatalError(
-                f"--num_epochs={self.ppo.num_epochs} times {batch} is past the limit of "
+                f"{self.num_epochs} epochs of {batch} are past the limit of "
                 f"{MAX_SAMPLES_PER_UPDATE} samples per iteration."
             )
         if self.replay_capacity < self.num_envs:
@@ -188,6 +150,29 @@ class Config:
                 f"--replay_capacity={self.replay_capacity} is below one round, which is "
                 f"--num_envs={self.num_envs} sequences."
             )
+
+    def _check_replay(self) -> None:
+        ratio, length = (
+            self.learning_as(ReplayConfig).samples_per_insert,
+            self.collect_sequence_length,
+        )
+        if not (ratio * self.num_envs >= 1 and float(ratio * self.num_envs).is_integer()):
+            raise FatalError(
+                f"--samples_per_insert={ratio} times --num_envs={self.num_envs} must be a whole "
+                f"number: it is how many sequences of {length} steps are sampled for each round."
+            )
+        if self.replay_capacity < self.batch_size:
+            raise FatalError(
+                f"--replay_capacity={self.replay_capacity} is below one round, which is "
+                f"{self.batch_size} steps."
+            )
+
+    def learning_as(self, kind: type[_Learning]) -> _Learning:
+        """The algorithm's settings, for code that needs them to be of some kind."""
+        if not isinstance(self.learning, kind):
+            names = [n for n, entry in catalog.ALGORITHMS.items() if issubclass(entry.config, kind)]
+            raise FatalError(f"--algorithm={self.algorithm} needs --based_on={' or '.join(names)}.")
+        return self.learning
 
     def check_replicas(self, num_replicas: int) -> None:
         if self.minibatch_size % num_replicas:
@@ -216,8 +201,32 @@ class Config:
         return self.num_envs * self.collect_sequence_length
 
     @property
+    def replays(self) -> bool:
+        """Whether the algorithm learns from a table of past sequences."""
+        return isinstance(self.learning, ReplayConfig)
+
+    @property
+    def table_capacity(self) -> int:
+        """Of that table, in sequences."""
+        return self.replay_capacity // self.collect_sequence_length
+
+    @property
+    def update_size(self) -> int:
+        """Steps in the batch of one update."""
+        return round(self.batch_size * getattr(self.learning, "samples_per_insert", 1))
+
+    @property
     def minibatch_size(self) -> int:
-        return self.ppo.minibatch_size or self.batch_size
+        return self.learning.minibatch_size or self.update_size
+
+    @property
+    def num_epochs(self) -> int:
+        counts = ("num_epochs", "policy_updates", "value_updates")
+        return max(getattr(self.learning, name, 1) for name in counts)
+
+    @property
+    def update_period(self) -> int:
+        return getattr(self.learning, "actor_update_period", 1)
 
     @property
     def train_length(self) -> int:
@@ -225,13 +234,19 @@ class Config:
         if not self.model.has_memory:
             return 1
         length = self.collect_sequence_length
-        divisors = (n for n in range(_USUAL_TRAIN_LENGTH, length) if length % n == 0)
-        return self.ppo.train_sequence_length or next(divisors, length)
+        divisors = (n for n in range(USUAL_TRAIN_LENGTH, length) if length % n == 0)
+        return getattr(self.learning, "train_sequence_length", None) or next(divisors, length)
 
     def schedule(self, name: str, otherwise: object) -> Schedule:
         """The schedule that the setting `name` holds, or if it is unset, another."""
-        text = self.to_dict()[name] or str(otherwise)
+        text = getattr(self.learning, name) or str(otherwise)
         return Schedule.parse(text, self.final_env_steps, name)
+
+    def rate_schedule(self, name: str = "learning_rate", *, decays: bool = True) -> Schedule:
+        """Without a schedule, a rate decays to 0 at the end of the budget, except with replay."""
+        rate = getattr(self.learning, name)
+        plain = f"linear({rate}, 0)" if decays and not self.replays else rate
+        return self.schedule(f"{name}_schedule", plain)
 
     @property
     def final_iteration(self) -> int:
@@ -249,9 +264,11 @@ class Config:
 
     def to_dict(self) -> dict[str, Any]:
         """Every setting under its flag's name, with the defaults that depend on others resolved."""
-        values = settings.values_of(self)
-        for section in _SECTIONS:
-            values |= settings.values_of(getattr(self, section))
+        without = catalog.entry_for(self.algorithm, self.based_on).without
+        sections = map(settings.values_of, (self, self.env, self.model, self.learning))
+        values = {
+            name: v for section in sections for name, v in section.items() if name not in without
+        }
         values["envs_per_shard"] = self.shard_size
         if not self.num_iterations:
             values["total_env_steps"] = self.total_env_steps or DEFAULT_ENV_STEPS
@@ -269,7 +286,17 @@ class Config:
         values = {name: SETTINGS[name].from_json(value) for name, value in values.items()}
         if values.get("tpu"):
             values.setdefault("strategy", "tpu")
-        sections = {name: kind(**settings.pick(kind, values)) for name, kind in _SECTIONS.items()}
+        algorithm = values.get("algorithm", "ppo")
+        entry = catalog.entry_for(algorithm, values.get("based_on"))
+        for name in values.keys() - _names_for(entry):
+            owners = [n for n, other in catalog.ALGORITHMS.items() if name in _names_for(other)]
+            raise FatalError(
+                f"--{name} does not apply to --algorithm={algorithm}. "
+                f"It is for {', '.join(owners)}."
+            )
+        values = entry.defaults | values
+        kinds: dict[str, Any] = {"env": EnvConfig, "model": ModelConfig, "learning": entry.config}
+        sections = {name: kind(**settings.pick(kind, values)) for name, kind in kinds.items()}
         return cls(**settings.pick(cls, values), **sections)
 
     def resumed_with(self, given: dict[str, Any]) -> "Config":
@@ -299,5 +326,29 @@ def require_unchanged(trained_with: dict[str, str], wanted: dict[str, str]) -> N
             )
 
 
-_SECTIONS: dict[str, type] = {"env": EnvConfig, "model": ModelConfig, "ppo": PPOConfig}
-SETTINGS = {s.name: s for cls in (Config, *_SECTIONS.values()) for s in settings.settings_of(cls)}
+def sections_for(entry: catalog.Entry) -> dict[str, list[Setting]]:
+    """The settings that apply to an algorithm, by heading, with its defaults."""
+    kinds = {
+        "Run": Config,
+        "Environment": EnvConfig,
+        "Model": ModelConfig,
+        "Algorithm": entry.config,
+    }
+    return {
+        heading: [
+            dataclasses.replace(each, default=entry.defaults.get(each.name, each.default))
+            for each in settings.settings_of(kind)
+            if each.name not in entry.without
+        ]
+        for heading, kind in kinds.items()
+    }
+
+
+def _names_for(entry: catalog.Entry) -> set[str]:
+    return {each.name for section in sections_for(entry).values() for each in section}
+
+
+_KINDS = (Config, EnvConfig, ModelConfig, *(entry.config for entry in catalog.ALGORITHMS.values()))
+SETTINGS = {
+    each.name: each for kind in dict.fromkeys(_KINDS) for each in settings.settings_of(kind)
+}

@@ -23,7 +23,11 @@ class EnvConfig:
         None, "Steps after which a return is cut, with no reset.", at_least=1, fixed=True, rare=True
     )
     reward_clip: float | None = setting(
-        None, "Largest reward trained on; 0 is off. Unset: 1 for Atari.", at_least=0, rare=True
+        None,
+        "Largest reward trained on; 0 is off. Unset: 1 for Atari.",
+        at_least=0,
+        fixed=True,
+        rare=True,
     )
 
     def __post_init__(self) -> None:

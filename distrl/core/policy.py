@@ -11,6 +11,13 @@ from distrl.core.tensors import to_array, to_tensor
 State = tuple[tf.Tensor, ...]  # A policy's memory, each part [B, ...]. Zero as an episode starts.
 
 
+class Exploration(NamedTuple):
+    """How much to explore. Each policy heeds what it can."""
+
+    random: Any = 0.0  # The chance of an action drawn uniformly.
+    noise: Any = 1.0  # A factor on its own noise.
+
+
 class PolicyStep(NamedTuple):
     action: tf.Tensor  # [B, A], flat and unclipped.
     log_prob: tf.Tensor  # [B]
@@ -32,7 +39,7 @@ class Policy(Protocol):
     def normalized(self) -> tuple[int, ...]:
         """Which of `Spaces.inputs` it needs statistics of."""
 
-    def noise(self, seed: tf.Tensor, shape: list[int | tf.Tensor]) -> Any:
+    def noise(self, seed: tf.Tensor, shape: list[int | tf.Tensor], exploration: Exploration) -> Any:
         """Exploration noise, any structure of tensors [*shape, ...], decided by `seed` [2]."""
 
     def step(self, observation: tuple[tf.Tensor, ...], state: State, noise: Any) -> PolicyStep:

@@ -23,9 +23,11 @@ class Progress:
     recent_info: Arrays  # Likewise, each `info` entry's values at the ends of episodes.
     fixed_settings: dict[str, str]
     platform: str  # What the run began on.
+    feed: Arrays = dataclasses.field(default_factory=dict)  # See `roles.feeds`.
     iteration: int = 0
     env_steps: int = 0
     train_steps: int = 0
+    new_train_steps: int = 0  # Of those, in the last iteration.
     wall_secs: float = 0.0
     # Why the same command might give other weights. Empty if it would not.
     unrepeatable: tuple[str, ...] = ()

@@ -79,6 +79,7 @@ class Order(Mail):
     shard: int
     round: int
     version: int
+    exploration: list[float]  # An `Exploration`.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 class Purpose(enum.IntEnum):
     WEIGHTS = 0
     ROLLOUT = 1  # Keyed by shard and round.
-    SHUFFLE = 2  # Keyed by iteration.
+    UPDATE = 2  # Keyed by how many came before.
     EVALUATION = 3
 
 

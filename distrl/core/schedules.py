@@ -33,8 +33,8 @@ class Schedule:
         return cls(tuple(factors))
 
     def __call__(self, env_steps: int) -> float:
-        lines = (zip(*points, strict=True) for points in self.factors)
-        return math.prod(float(np.interp(env_steps, *line)) for line in lines)
+        lines = map(np.transpose, self.factors)
+        return math.prod(float(np.interp(env_steps, steps, values)) for steps, values in lines)
 
 
 def _points(factor: str, final_env_steps: int) -> _Points:

@@ -25,10 +25,11 @@ class Sequence(NamedTuple):
     # the last step. Zero elsewhere.
     final_observation: Any
     state: Any  # The policy's before the first step: a tuple, each part [1, B, ...].
+    weight: Any = ()  # From a replay table, a tuple of one part [1, B]: the importance weight.
 
     def columns(self) -> dict[str, Any]:
         """Every array under a name of its own."""
-        columns = {}
+        columns: dict[str, Any] = {}
         for field, value in self._asdict().items():
             if isinstance(value, tuple):
                 columns |= {f"{field}_{index}": part for index, part in enumerate(value)}
@@ -44,6 +45,22 @@ class Sequence(NamedTuple):
             else columns[field]
             for field, value in self._asdict().items()
         )
+
+    def to_rows(self) -> np.ndarray:
+        """All the bytes of each environment, [B, bytes]."""
+        by_env = (column.swapaxes(0, 1) for column in self.columns().values())
+        rows = (np.ascontiguousarray(each).reshape(len(each), -1) for each in by_env)
+        return np.concatenate([row.view(np.uint8) for row in rows], axis=1)
+
+    def from_rows(self, rows: np.ndarray) -> "Sequence":
+        """A sequence like this one, of any number of environments: the inverse of `to_rows`."""
+        columns, start = {}, 0
+        for name, column in self.columns().items():
+            one = column[:, 0]
+            values = rows[:, start : start + one.nbytes].view(one.dtype)
+            columns[name] = values.reshape(len(rows), *one.shape).swapaxes(0, 1).copy()
+            start += one.nbytes
+        return self.with_columns(columns)
 
     @classmethod
     def join(cls, parts: list["Sequence"]) -> "Sequence":

@@ -15,6 +15,7 @@ Leaves = tuple[np.ndarray, ...]
 Path = tuple[str | int, ...]
 
 MASK = "action_mask"  # In Dict observations: a flag per option of each discrete action.
+_WIDEST_RANGE = 1e6
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,6 +45,19 @@ class Leaf:
 
 class Box(Leaf):
     """Quantities."""
+
+    @property
+    def bounded(self) -> np.ndarray:
+        """Where the bounds say something about scale. Very wide ones stand in for infinity."""
+        return self.high / 2 - self.low / 2 < _WIDEST_RANGE / 2
+
+    @property
+    def scale(self) -> tuple[np.ndarray, np.ndarray]:
+        """The centre and half the range. Where there is none: the value nearest to 0, and 1."""
+        spans, nearest_zero = self.bounded & (self.low < self.high), np.clip(0, self.low, self.high)
+        low = np.where(spans, self.low, nearest_zero - 1)
+        high = np.where(spans, self.high, nearest_zero + 1)
+        return ((high + low) / 2).astype(np.float32), ((high - low) / 2).astype(np.float32)
 
 
 class Discrete(Leaf):

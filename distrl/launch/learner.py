@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from distrl import algorithms
 from distrl.core import settings
+from distrl.core.catalog import ALGORITHMS
 from distrl.core.channel import Channel
 from distrl.core.config import Config
 from distrl.core.environment import Task
@@ -25,6 +26,7 @@ from distrl.replay import server
 from distrl.replay.connection import Connection, connect
 from distrl.roles.callbacks import Callbacks
 from distrl.roles.dispatcher import Dispatcher
+from distrl.roles.feeds import feed_for
 from distrl.roles.journal import Journal
 from distrl.roles.learner import Learner
 from distrl.roles.reviews import Reviewer, Reviews
@@ -76,12 +78,16 @@ def learner(
             time.sleep(2)
         return
 
-    trainer = Trainer(config, task.spaces, algorithm, devices.strategy)
+    feed = feed_for(algorithm, task.spaces, stack)
+    trainer = Trainer(config, task.spaces, algorithm, feed, devices.strategy)
     untrained = trainer.begin(runtime.describe_platform(), statistics)
+    if config.replays:
+        untrained = untrained.unrepeatable_because("Reverb's random samplers cannot be seeded.")
     progress = _begin_or_resume(folder, run, trainer, untrained)
     stack.enter_context(roster)
     console.say(
-        f"PPO on {config.env.env_name}: learning on {devices.description}, simulating with "
+        f"{config.algorithm.upper() if config.algorithm in ALGORITHMS else config.algorithm} on "
+        f"{config.env.env_name}: learning on {devices.description}, simulating with "
         f"{task.simulator}, batch {config.batch_size:,} ({config.num_envs} envs x "
         f"{config.collect_sequence_length} steps), "
         f"{config.final_env_steps:,} steps in all."
@@ -95,10 +101,18 @@ def learner(
 
     callbacks = Callbacks(to_callbacks, folder)
     journal = stack.enter_context(Journal(folder, lease, config, progress, callbacks))
+    feed.restore(progress, journal.replay_log.load())
     length, actors = config.collect_sequence_length, expected_actors or config.num_actors
     example = empty_sequence(task.spaces, policy.state_spec, length, config.shard_size)
     dispatcher = Dispatcher(
-        config, progress, example, policy.normalized, connection, roster, actors
+        config,
+        progress,
+        example,
+        policy.normalized,
+        algorithm.exploration,
+        connection,
+        roster,
+        actors,
     )
     reviews = Reviews(
         connection,

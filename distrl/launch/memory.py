@@ -20,11 +20,16 @@ def require_room(config: Config, one_step: Sequence, frames: int) -> None:
     per_env = step * config.collect_sequence_length + state
     batch = per_env * config.num_envs
     needed = batch * (_COPIES + config.policy_lag) + 2 * stacked * config.batch_size
+    if config.replays:  # Final observations are mostly zeros, which the table compresses.
+        finals = sum(part.nbytes for part in one_step.final_observation)
+        kept = min(config.replay_capacity, config.final_env_steps)
+        needed = needed * config.update_size / config.batch_size + (step - finals) * kept
     if needed > (available := _memory_bytes()):
         raise FatalError(
             f"A batch of {config.batch_size:,} steps is {_gib(batch)}, and training on it needs "
             f"about {_gib(needed)}; this machine has {_gib(available)}. "
-            "Lower --num_envs or --collect_sequence_length."
+            f"Lower {'--replay_capacity, ' * config.replays}--num_envs or "
+            "--collect_sequence_length."
         )
     if (message := per_env * config.shard_size) > _MAX_MESSAGE_BYTES:
         raise FatalError(

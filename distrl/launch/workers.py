@@ -99,7 +99,7 @@ def load_task(config: Config, *, evaluation: bool = False) -> tuple[Task, Watchd
 def make_evaluator(config: Config, task: Task, folder: Folder, watchdog: Watchdog) -> "Evaluator":
     # Only exports need TF-Agents, and loading it would delay the first update.
     evaluator_class = runtime.load("distrl.roles.evaluator").Evaluator
-    return evaluator_class(config, task, algorithms.build(config, task).policy, folder, watchdog)
+    return evaluator_class(config, task, algorithms.build(config, task), folder, watchdog)
 
 
 def _enter(stack: contextlib.ExitStack, network: NetworkConfig, role: str, name: str) -> Membership:

@@ -8,7 +8,7 @@ import tensorflow as tf
 from distrl.core.errors import FatalError
 from distrl.core.model_config import ModelConfig
 from distrl.core.policy import State
-from distrl.core.spaces import Box, Discrete, Leaf, Spaces
+from distrl.core.spaces import ActionSpace, Box, Discrete, Leaf, Spaces
 from distrl.core.tensors import to_tensor
 from distrl.ops.moments import Moments
 
@@ -114,6 +114,15 @@ class Encoder:
         if isinstance(leaf, Discrete) and index != self.spaces.mask:
             return tf.TensorSpec([leaf.options.sum()])
         return tf.TensorSpec([leaf.size])
+
+
+def action_features(space: ActionSpace, action: tf.Tensor) -> tf.Tensor:
+    """Flat actions [N, A] as a network's input: numbers near -1 to 1, and choices one-hot."""
+    centre, half_range = space.bounds.scale
+    numbers, choices = tf.split(action, [space.bounds.size, -1], axis=1)
+    leaf = Discrete(np.zeros_like(space.options), space.options - 1)
+    flags = [_one_hot(tf.cast(choices, tf.int32), leaf)] if leaf.size else []
+    return tf.concat([(numbers - centre) / half_range, *flags], axis=1)
 
 
 def _is_image(leaf: Leaf, config: ModelConfig) -> bool:

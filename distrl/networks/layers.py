@@ -8,6 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from distrl.core.config import Config
+from distrl.core.randomness import Purpose, generator
+
 HIDDEN_GAIN = math.sqrt(2)
 
 
@@ -17,6 +20,10 @@ class Initializer:
 
     rng: np.random.Generator
     kind: str = "orthogonal"
+
+    @classmethod
+    def of(cls, config: Config) -> "Initializer":
+        return cls(generator(config.seed, Purpose.WEIGHTS), config.model.initializer)
 
     def kernel(self, name: str, shape: tuple[int, ...], gain: float = HIDDEN_GAIN) -> tf.Variable:
         """Kaiming's and LeCun's rules set their own scale, and heed only a gain below 1."""

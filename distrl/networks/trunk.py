@@ -40,15 +40,24 @@ class Trunk:
     ) -> tuple[tf.Tensor, State]:
         """Gives [N, width]. `state` and `ended` are as `networks.memory` describes."""
         hidden = self._dense(self._torso(self._encoder.as_floats(features)))
-        before, after = iter(state), []
+        before = iter(state)
+        after: State = ()
         for memory in self._memories:
             own = tuple(itertools.islice(before, len(memory.state_spec)))
             hidden, own = memory(hidden, own, ended)
             after += own
-        return hidden, tuple(after)
+        return hidden, after
 
-    def head(self, name: str, layers: tuple[int, ...] | None, outputs: int, gain: float) -> MLP:
+    def head(
+        self,
+        name: str,
+        layers: tuple[int, ...] | None,
+        outputs: int,
+        gain: float,
+        extra_inputs: int = 0,
+    ) -> MLP:
         """A network to put on top, with the hidden `layers` or else the usual ones."""
         if layers is None:
             layers = () if self._encoder.images else _USUAL_HEAD
-        return MLP(name, [self.width, *layers, outputs], self._config.activation, self._init, gain)
+        sizes = [self.width + extra_inputs, *layers, outputs]
+        return MLP(name, sizes, self._config.activation, self._init, gain)

@@ -24,9 +24,12 @@ class Gaussian(NamedTuple):
         return self.mean + tf.exp(self.log_std) * noise
 
     def log_prob(self, action: tf.Tensor) -> tf.Tensor:
-        standardized = (action - self.mean) * tf.exp(-self.log_std)
+        return self.log_prob_of_noise((action - self.mean) * tf.exp(-self.log_std))
+
+    def log_prob_of_noise(self, noise: tf.Tensor) -> tf.Tensor:
+        """Of the action that `sample` makes from it."""
         log_normalizer = tf.reduce_sum(self.log_std + _HALF_LOG_TWO_PI, axis=-1)
-        return -0.5 * tf.reduce_sum(tf.square(standardized), axis=-1) - log_normalizer
+        return -0.5 * tf.reduce_sum(tf.square(noise), axis=-1) - log_normalizer
 
     def entropy(self) -> tf.Tensor:
         """A scalar, if the spread is the same for the whole batch."""

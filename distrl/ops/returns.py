@@ -1,45 +1,117 @@
-"""Returns and advantages over sequences that may hold several episodes."""
+"""Returns and advantages over sequences that may hold several episodes.
+
+Every array is [T, B]. `reward` is for the action at step t, `value` is of the observation before
+it, and `final_value` of the one after it. That is read only where step t ends an episode or the
+sequence. A truncated episode, and the sequence's last step, bootstrap from it; a terminated
+episode does not, even if it is truncated too.
+"""
+
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 
+class Outcomes(NamedTuple):
+    reward: tf.Tensor
+    terminated: tf.Tensor  # Whether step t ended its episode for good.
+    truncated: tf.Tensor  # Whether the episode was cut after step t.
+
+    @classmethod
+    def of(cls, batch: Any) -> "Outcomes":
+        return cls(batch.reward, batch.terminated, batch.truncated)
+
+    @property
+    def ended(self) -> tf.Tensor:
+        return self.terminated | self.truncated
+
+    def following(self, now: tf.Tensor, final: tf.Tensor) -> tf.Tensor:
+        """What is `now` [T, B, ...] before each step, as it is after it."""
+        ended = tf.reshape(self.ended, [*self.reward.shape, *[1] * (len(now.shape) - 2)])
+        return tf.where(ended, final, tf.concat([now[1:], final[-1:]], axis=0))
+
+
 def generalized_advantages(
-    *,
-    reward: tf.Tensor,
+    outcomes: Outcomes,
     value: tf.Tensor,
     final_value: tf.Tensor,
-    terminated: tf.Tensor,
-    truncated: tf.Tensor,
     discount: float,
     lambda_value: float,
 ) -> tf.Tensor:
     """GAE (Schulman et al., 2016): A[t] = delta[t] + discount * lambda * A[t + 1].
 
-    The sum stops at every episode end. A truncated episode, and the sequence's last step,
-    bootstrap from `final_value`; a terminated episode does not, even if it is truncated too.
     Adding `value` gives the TD(lambda) return, which for lambda 1 is the discounted return.
-
-    Args:
-        reward: [T, B], for the action at step t.
-        value: [T, B], of the observation before step t.
-        final_value: [T, B], of the observation after step t. Read only where step t ends an
-            episode or the sequence.
-        terminated: [T, B], whether step t ended its episode for good.
-        truncated: [T, B], whether the episode was cut after step t.
-        discount: per step.
-        lambda_value: 0 gives one-step errors, 1 the discounted return minus the value.
-
-    Returns:
-        The advantages, [T, B].
     """
-    reward.shape.assert_has_rank(2)
-    ended = terminated | truncated
-    next_value = tf.where(ended, final_value, tf.concat([value[1:], final_value[-1:]], axis=0))
-    delta = reward + tf.where(terminated, 0.0, discount * next_value) - value
-    decay = tf.where(ended, 0.0, discount * lambda_value)
+    delta = _errors(outcomes, value, final_value, discount)
+    return _accumulated(delta, tf.where(outcomes.ended, 0.0, discount * lambda_value))
+
+
+def vtrace(
+    outcomes: Outcomes,
+    value: tf.Tensor,
+    final_value: tf.Tensor,
+    discount: float,
+    rho: tf.Tensor,
+    trace: tf.Tensor,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """V-trace (Espeholt et al., 2018): the policy gradient's advantages, and the value targets.
+
+    v[t] - V[t] = rho[t] * delta[t] + discount * trace[t] * (v[t + 1] - V[t + 1]), where `rho` and
+    `trace` are the importance ratios, each clipped at its own limit.
+    """
+    delta = _errors(outcomes, value, final_value, discount)
+    carried = tf.where(outcomes.ended, 0.0, discount)
+    correction = _accumulated(rho * delta, carried * trace)
+    return rho * (delta + carried * _shifted(correction, 1)), value + correction
+
+
+class NStep(NamedTuple):
+    """The return from step t is `reward` + `discount` * the value that follows step `last`."""
+
+    reward: tf.Tensor
+    discount: tf.Tensor  # 0 if the episode terminated on the way.
+    last: tf.Tensor  # Numbered over the flattened [T x B].
+
+    def at_last(self, steps: tf.Tensor) -> tf.Tensor:
+        """From [T, B, ...], for each step what its `last` has."""
+        return tf.gather(tf.reshape(steps, [-1, *steps.shape[2:]]), self.last)
+
+
+def n_step_returns(outcomes: Outcomes, discount: float, n: int) -> NStep:
+    """Each covers n steps, or fewer where the episode or the sequence ends sooner."""
+    length, width = outcomes.reward.shape
+    carried = tf.where(outcomes.terminated, 0.0, discount)
+    goes_on = ~outcomes.ended & (tf.range(length) < length - 1)[:, None]
+    result = NStep(outcomes.reward, carried, tf.reshape(tf.range(length * width), [length, width]))
+    going = goes_on
+    for ahead in range(1, min(n, length)):
+        further = NStep(
+            result.reward + result.discount * _shifted(outcomes.reward, ahead),
+            result.discount * _shifted(carried, ahead),
+            result.last + width,
+        )
+        result = NStep(*(tf.where(going, *pair) for pair in zip(further, result, strict=True)))
+        going &= _shifted(goes_on, ahead)
+    return result
+
+
+def _errors(
+    outcomes: Outcomes, value: tf.Tensor, final_value: tf.Tensor, discount: float
+) -> tf.Tensor:
+    outcomes.reward.shape.assert_has_rank(2)
+    next_value = outcomes.following(value, final_value)
+    return outcomes.reward + tf.where(outcomes.terminated, 0.0, discount * next_value) - value
+
+
+def _accumulated(terms: tf.Tensor, decay: tf.Tensor) -> tf.Tensor:
+    """S[t] = terms[t] + decay[t] * S[t + 1]."""
     return tf.scan(
         lambda later, step: step[0] + step[1] * later,
-        (delta, decay),
-        initializer=tf.zeros_like(delta[0]),
+        (terms, decay),
+        initializer=tf.zeros_like(terms[0]),
         reverse=True,
     )
+
+
+def _shifted(steps: tf.Tensor, ahead: int) -> tf.Tensor:
+    """What each step has `ahead` steps later, and zero past the end."""
+    return tf.concat([steps[ahead:], tf.zeros_like(steps[:ahead])], axis=0)

@@ -14,7 +14,7 @@ from tf_agents.policies import policy_saver, py_tf_eager_policy
 from tf_agents.trajectories import time_step
 
 from distrl.core.errors import FatalError
-from distrl.core.policy import Policy, name_of
+from distrl.core.policy import Exploration, Policy, name_of
 from distrl.core.spaces import Spaces
 from distrl.policies.tf_agents_policy import TFAgentsPolicy
 from distrl.storage.files import Folder
@@ -34,7 +34,8 @@ class Exporter:
     the switch. This needs no rename of a folder, which object stores lack.
     """
 
-    def __init__(self, policy: Policy, spaces: Spaces, *, greedy: bool) -> None:
+    def __init__(self, policy: Policy, spaces: Spaces, exploration: Exploration | None) -> None:
+        """With no `exploration` the export is greedy."""
         self._train_step = _scalar("train_step", 0, tf.int64)
         self._metadata = {
             "format_version": _scalar("format_version", FORMAT_VERSION, tf.int64),
@@ -42,7 +43,7 @@ class Exporter:
             "eval_return": _scalar("eval_return", np.nan, tf.float64),
             "num_shards": _scalar("num_shards", 1, tf.int64),
         }
-        adapter = TFAgentsPolicy(policy, spaces, greedy)
+        adapter = TFAgentsPolicy(policy, spaces, exploration)
         saver = policy_saver.PolicySaver(
             adapter, train_step=self._train_step, metadata=self._metadata
         )

@@ -10,7 +10,6 @@ from distrl.core.spaces import ActionSpace, Box
 from distrl.ops.distributions import Categorical, Distribution, Gaussian, Joint
 
 _TOTAL_NOISE = 1.1
-_WIDEST_RANGE = 1e6  # Wider bounds only stand in for infinity, and say nothing about scale.
 _LOG_STD_LIMIT = 20.0
 
 Shape = list[int | tf.Tensor]
@@ -24,13 +23,7 @@ class GaussianHead:
         self.width = bounds.size
         # The same noise in all, however many actions share it.
         initial_std = initial_std or _TOTAL_NOISE / math.sqrt(self.width)
-        low, high = bounds.low, bounds.high
-        bounded = (low < high) & (high / 2 - low / 2 < _WIDEST_RANGE / 2)
-        nearest_zero = np.clip(0, low, high)
-        low = np.where(bounded, low, nearest_zero - 1)
-        high = np.where(bounded, high, nearest_zero + 1)
-        self._centre = ((high + low) / 2).astype(np.float32)
-        self._half_range = ((high - low) / 2).astype(np.float32)
+        self._centre, self._half_range = bounds.scale
         self._log_std = tf.Variable(np.log(self._half_range * initial_std), name="policy/log_std")
         self.variables = [self._log_std]
 

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from distrl.core.model_config import ModelConfig
-from distrl.core.policy import PolicyStep, State
+from distrl.core.policy import Exploration, PolicyStep, State
 from distrl.core.spaces import Spaces
 from distrl.networks.encoder import Encoder, Features
 from distrl.networks.layers import Initializer
@@ -38,7 +38,7 @@ class StochasticPolicy:
         """Over flat actions, given the trunk's output for `features`."""
         return self._head(self._network(hidden), features.legal)
 
-    def noise(self, seed: tf.Tensor, shape: list[int | tf.Tensor]) -> Any:
+    def noise(self, seed: tf.Tensor, shape: list[int | tf.Tensor], exploration: Exploration) -> Any:
         return self._head.noise(seed, shape)
 
     def step(self, observation: tuple[tf.Tensor, ...], state: State, noise: Any) -> PolicyStep:

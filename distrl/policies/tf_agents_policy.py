@@ -9,7 +9,7 @@ from tf_agents.policies import tf_policy
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import policy_step, time_step
 
-from distrl.core.policy import Policy, cleared
+from distrl.core.policy import Exploration, Policy, cleared
 from distrl.core.spaces import Discrete, Leaf, Spaces
 
 
@@ -19,8 +19,9 @@ class TFAgentsPolicy(tf_policy.TFPolicy):
     Its state is the policy's, and then the last action if the policy sees that.
     """
 
-    def __init__(self, policy: Policy, spaces: Spaces, greedy: bool) -> None:
-        self._policy, self._spaces, self._greedy = policy, spaces, greedy
+    def __init__(self, policy: Policy, spaces: Spaces, exploration: Exploration | None) -> None:
+        """With no `exploration` it is greedy."""
+        self._policy, self._spaces, self._exploration = policy, spaces, exploration
         self._tracked = list(policy.variables)  # A SavedModel holds what attributes refer to.
         action = spaces.action
         action_specs = (
@@ -73,11 +74,11 @@ class TFAgentsPolicy(tf_policy.TFPolicy):
         return policy_step.PolicyStep(spaces.action.unflatten(action), state)
 
     def _noise(self, batch_size: tf.Tensor) -> Any:
-        if not self._greedy:
+        if self._exploration:
             seed = tf.random.uniform([2], maxval=2**30, dtype=tf.int32)
-            return self._policy.noise(seed, [batch_size])
+            return self._policy.noise(seed, [batch_size], self._exploration)
         with tf.init_scope():  # So that no random operation enters the graph.
-            example = self._policy.noise(tf.constant([0, 0]), [1])
+            example = self._policy.noise(tf.constant([0, 0]), [1], Exploration())
         return tf.nest.map_structure(lambda part: tf.zeros(part.shape, part.dtype), example)
 
     def _for_env(self, action: tf.Tensor) -> list[tf.Tensor]:

@@ -22,15 +22,20 @@ def serve(spec: ReplaySpec, network: NetworkConfig) -> Iterator[str]:
         # Reverb would share a port with another server, and split the clients with it.
         ports.require_free(network.port)
         port = ports.pick_free() if network.cluster_key else network.port
-        server = reverb.Server(
-            _tables(spec), port, reverb.checkpointers.DefaultCheckpointer(_NOWHERE)
-        )
-        stack.callback(server.stop)
-        stack.callback(ports.hang_up, port)
-        if not network.insecure_open_port:
-            ports.confine_to_loopback(port)
+        address = stack.enter_context(listening(_tables(spec), port, network.insecure_open_port))
         if network.cluster_key:
             stack.enter_context(tls.gateway(network.cluster_key, network.port, port))
+        yield address
+
+
+@contextlib.contextmanager
+def listening(tables: list[reverb.Table], port: int, open_to_all: bool) -> Iterator[str]:
+    with contextlib.ExitStack() as stack:
+        server = reverb.Server(tables, port, reverb.checkpointers.DefaultCheckpointer(_NOWHERE))
+        stack.callback(server.stop)
+        stack.callback(ports.hang_up, port)
+        if not open_to_all:
+            ports.confine_to_loopback(port)
         yield f"127.0.0.1:{port}"
 
 

@@ -5,7 +5,7 @@ import dataclasses
 from distrl.core import protocol
 from distrl.core.config import Config
 from distrl.core.environment import Task
-from distrl.core.policy import NamedVariables, Policy
+from distrl.core.policy import Exploration, NamedVariables, Policy
 from distrl.core.protocol import AnswerKey, Mail, Order, Weights
 from distrl.core.randomness import Purpose, generator
 from distrl.core.replay_spec import item_columns
@@ -89,7 +89,7 @@ class Actor:
             continued = True
         elif not continued:
             shard.episodes.start(rng)
-        sequence = self._rollout(shard.episodes, rng)
+        sequence = self._rollout(shard.episodes, rng, Exploration(*order.exploration))
         if limit := self._task.reward_clip:
             sequence.reward.clip(-limit, limit, out=sequence.reward)
 

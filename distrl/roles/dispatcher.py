@@ -3,12 +3,14 @@
 import collections
 import dataclasses
 import logging
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from distrl.core import protocol
 from distrl.core.config import Config
 from distrl.core.environment import Arrays
 from distrl.core.errors import DistrlError
+from distrl.core.policy import Exploration
 from distrl.core.progress import Progress
 from distrl.core.protocol import AnswerKey, Order, Outcome, Weights
 from distrl.core.replay_spec import NORMALIZATION_TABLE, TRAINING_TABLE, item_columns
@@ -57,14 +59,15 @@ class Dispatcher:
         progress: Progress,
         example: Sequence,
         normalized: tuple[int, ...],
+        exploration: Callable[[int, int], Exploration],
         connection: Connection,
         roster: Roster,
         expected_actors: int | None,
     ) -> None:
-        """`example` is a shard's sequence, for its shapes, and `normalized` the policy's."""
+        """`example` is a shard's sequence, for its shapes. The next two are the algorithm's."""
         self._config, self._connection, self._roster = config, connection, roster
         self._example, self._expected_actors = example, expected_actors
-        self._gathered = False
+        self._exploration, self._gathered = exploration, False
         self._shards = [
             _Shard(number, progress.iteration, protocol.pack(state))
             for number, state in enumerate(progress.shards)
@@ -152,7 +155,8 @@ class Dispatcher:
             self._versions_held[actor] = version
             weights = Weights(actor.recipient, version)
             self._connection.send(actor.mailbox, weights, self._policies[version])
-        order = Order(actor.recipient, shard.number, shard.round, version)
+        exploration = self._exploration(shard.round * self._config.batch_size, shard.number)
+        order = Order(actor.recipient, shard.number, shard.round, version, list(exploration))
         self._connection.send(actor.mailbox, order, shard.state)
         shard.sent_at = self._roster.clock()
 

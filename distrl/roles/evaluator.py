@@ -6,9 +6,10 @@ import math
 import statistics
 
 from distrl.core import protocol
+from distrl.core.algorithm import Algorithm
 from distrl.core.config import Config
 from distrl.core.environment import Task
-from distrl.core.policy import NamedVariables, Policy
+from distrl.core.policy import NamedVariables
 from distrl.core.protocol import Review, Verdict
 from distrl.core.randomness import Purpose, generator
 from distrl.policies import export
@@ -29,13 +30,15 @@ class Evaluator:
     """It remembers nothing that matters: even the best return is read from that policy's export."""
 
     def __init__(
-        self, config: Config, task: Task, policy: Policy, folder: Folder, watchdog: Watchdog
+        self, config: Config, task: Task, algorithm: Algorithm, folder: Folder, watchdog: Watchdog
     ) -> None:
         self._seed, self._task = config.seed, evaluation.with_an_end(task)
         self._folder, self._watchdog = folder, watchdog
         num_envs = min(config.eval_episodes, evaluation.MAX_PARALLEL_ENVS)
         self._indices = range(config.num_envs, config.num_envs + num_envs)
+        policy = algorithm.policy
         self._state_spec = policy.state_spec
+        self._exploration = algorithm.exploration(config.final_env_steps, shard=0)
         self._variables = NamedVariables(policy.variables)
         self._rollout = Rollout(policy, task.spaces, _STEPS_PER_CALL, num_envs, greedy=True)
         self._exporter = functools.cache(functools.partial(export.Exporter, policy, task.spaces))
@@ -70,7 +73,7 @@ class Evaluator:
             theirs = export.read_metadata(folder, name, field)
             # The budget may have been lowered since a later policy was exported.
             if theirs is None or theirs <= ours or (review.final and kind != "best"):
-                exporter = self._exporter(greedy=kind != "collect")
+                exporter = self._exporter(self._exploration if kind == "collect" else None)
                 exporter.export(folder, name, review.train_steps, review.env_steps, score)
                 logger.debug("Exported %s at %d env steps.", name, review.env_steps)
 

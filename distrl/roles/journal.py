@@ -6,6 +6,8 @@ import threading
 import time
 from typing import NamedTuple
 
+import numpy as np
+
 from distrl.core import threads
 from distrl.core.config import Config
 from distrl.core.errors import DistrlError, Interrupted
@@ -18,6 +20,7 @@ from distrl.storage import checkpoints, records
 from distrl.storage.files import Folder
 from distrl.storage.lease import Lease
 from distrl.storage.records import EVALUATIONS, METRICS, Record
+from distrl.storage.replay_log import ReplayLog
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +31,7 @@ class _Entry(NamedTuple):
     line: Record
     summary: Record  # What TensorBoard gets.
     to_keep: Progress | None
+    new_rows: np.ndarray | None  # Of the replay table.
 
 
 class Journal:
@@ -42,6 +46,9 @@ class Journal:
     ) -> None:
         self._folder, self._lease, self._config = folder, lease, config
         self._callbacks = callbacks
+        self.replay_log = ReplayLog(
+            folder, config.table_capacity, progress.iteration * config.num_envs
+        )
         records.rewind_lines(folder, METRICS, progress.iteration)
         self.evaluations = {
             line["iteration"]: line
@@ -78,11 +85,13 @@ class Journal:
         finally:
             self._display.close()
 
-    def add_iteration(self, progress: Progress, line: Record, summary: Record) -> None:
+    def add_iteration(
+        self, progress: Progress, line: Record, summary: Record, new_rows: np.ndarray | None
+    ) -> None:
         before, after = progress.env_steps - self._config.batch_size, progress.env_steps
         keep = any(before < env_steps <= after for env_steps in self._config.checkpoints_at)
         with self._lock:
-            self._entries.append(_Entry(line, summary, progress if keep else None))
+            self._entries.append(_Entry(line, summary, progress if keep else None, new_rows))
             self._latest = progress
         self._display.latest = line
 
@@ -128,7 +137,9 @@ class Journal:
         self._lease.verify()
         records.append_lines(self._folder, METRICS, (entry.line for entry in entries))
         records.append_lines(self._folder, EVALUATIONS, evaluations)
-        for line, summary, _ in entries:
+        for line, summary, _, new_rows in entries:
+            if new_rows is not None:
+                self.replay_log.add(new_rows)
             if summary:
                 self._train_events.add(line["env_steps"], summary)
         for line in evaluations:
@@ -139,9 +150,11 @@ class Journal:
         to_keep = [entry.to_keep for entry in entries if entry.to_keep]
         if to_keep or to_save:
             self._folder.sync(METRICS)
+            self.replay_log.save()
         for progress in to_keep:
             checkpoints.keep(self._folder, progress)
         if to_save:
             checkpoints.save(self._folder, to_save)
+            self.replay_log.prune()
             self._saved, self._saved_at = to_save, time.monotonic()
             logger.debug("Checkpoint at %d env steps.", to_save.env_steps)

@@ -78,7 +78,7 @@ class Learner:
         summary = own if interval else {}  # A callback may give a scalar only now and then.
         if interval and (self._due(progress, interval) or progress.iteration == 1 or last):
             summary = line | own | histograms
-        self.journal.add_iteration(progress, line | own, summary)
+        self.journal.add_iteration(progress, line | own, summary, self.trainer.feed.new_rows)
         export = last or self._due(progress, self.config.policy_save_interval)
         self._review(progress, export=export, final=last)
         self._activity.add(line, [answer.actor.name for answer in answers])
@@ -103,7 +103,7 @@ class Learner:
 
     def _due(self, progress: Progress, interval: int) -> bool:
         """Whether the last iteration passed a multiple of `interval` train steps."""
-        return bool(interval) and progress.train_steps % interval < self.trainer.train_steps
+        return bool(interval) and progress.train_steps % interval < progress.new_train_steps
 
     def _status(self) -> dict[str, Any]:
         shards = {each.name: self.dispatcher.loads[each] for each in self.roster.workers("actor")}

@@ -4,10 +4,12 @@ import numpy as np
 import tensorflow as tf
 
 from distrl.core.inline import inline
-from distrl.core.policy import Policy, State, cleared
+from distrl.core.policy import Exploration, Policy, State, cleared
 from distrl.core.sequence import Sequence, empty_sequence
 from distrl.core.spaces import Leaves, Spaces
 from distrl.roles.episodes import Episodes
+
+_USUAL = Exploration()
 
 
 class Rollout:
@@ -23,12 +25,20 @@ class Rollout:
         self._length, self._num_envs = length, num_envs
         self._input_specs = [tf.TensorSpec([num_envs, *x.shape], x.dtype) for x in spaces.inputs]
         state = [tf.TensorSpec([num_envs, *x.shape], x.dtype) for x in policy.state_spec]
-        self._loop = inline(self._graph, tf.TensorSpec([2], tf.int32), *self._input_specs, *state)
+        self._loop = inline(
+            self._graph,
+            tf.TensorSpec([2], tf.int32),
+            tf.TensorSpec([2]),
+            *self._input_specs,
+            *state,
+        )
 
     def empty_sequence(self) -> Sequence:
         return empty_sequence(self._spaces, self._policy.state_spec, self._length, self._num_envs)
 
-    def __call__(self, episodes: Episodes, rng: np.random.Generator) -> Sequence:
+    def __call__(
+        self, episodes: Episodes, rng: np.random.Generator, exploration: Exploration = _USUAL
+    ) -> Sequence:
         """All randomness, the policy's and the resets', comes from `rng`."""
         self._episodes, self._rng = episodes, rng
         self._sequence = self.empty_sequence()._replace(
@@ -37,7 +47,9 @@ class Rollout:
         self._error: BaseException | None = None
         seed = rng.integers(2**31, size=2, dtype=np.int32)
         try:
-            _, *memory = self._loop(seed, *episodes.observation, *episodes.memory)
+            _, *memory = self._loop(
+                seed, np.array(exploration, np.float32), *episodes.observation, *episodes.memory
+            )
             episodes.memory = tuple(memory)
         except Exception:
             if self._error is None:
@@ -46,8 +58,10 @@ class Rollout:
             raise self._error
         return self._sequence
 
-    def _graph(self, seed: tf.Tensor, *start: tf.Tensor) -> list[tf.Tensor]:
-        noise = self._policy.noise(seed, [self._length, self._num_envs])
+    def _graph(self, seed: tf.Tensor, exploration: tf.Tensor, *start: tf.Tensor) -> list[tf.Tensor]:
+        noise = self._policy.noise(
+            seed, [self._length, self._num_envs], Exploration(*tf.unstack(exploration))
+        )
         noise = tf.nest.map_structure(tf.zeros_like, noise) if self._greedy else noise
         count = len(self._input_specs)
         specs = [*self._input_specs, tf.TensorSpec([self._num_envs], tf.bool)]

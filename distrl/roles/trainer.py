@@ -13,11 +13,12 @@ from distrl.core.environment import Arrays
 from distrl.core.errors import FatalError
 from distrl.core.policy import NamedVariables, name_of
 from distrl.core.progress import Progress
-from distrl.core.sequence import Sequence, empty_sequence
+from distrl.core.sequence import Sequence
 from distrl.core.spaces import Spaces
 from distrl.ops.moments import Moments
 from distrl.roles import scores
 from distrl.roles.dispatcher import Answer
+from distrl.roles.feeds import Feed
 from distrl.roles.update import GRADIENTS, Update
 
 
@@ -33,24 +34,17 @@ class Trainer:
         config: Config,
         spaces: Spaces,
         algorithm: Algorithm,
+        feed: Feed,
         strategy: tf.distribute.Strategy | None,
     ) -> None:
         self._config, self._spaces, self._strategy = config, spaces, strategy
-        self.algorithm = algorithm
-        # Per iteration.
-        self.train_steps = algorithm.num_epochs * algorithm.num_minibatches
+        self.algorithm, self.feed = algorithm, feed
         self._variables = NamedVariables(algorithm.variables)
         self._policy_names = [name_of(variable) for variable in algorithm.policy.variables]
 
     @functools.cached_property
     def update(self) -> Update:
-        config, state = self._config, self.algorithm.policy.state_spec
-        example = empty_sequence(
-            self._spaces, state, config.collect_sequence_length, config.num_envs
-        )
-        return Update(
-            self.algorithm, self._strategy, example, config.seed, config.summarize_grads_and_vars
-        )
+        return Update(self.algorithm, self._strategy, self.feed.example)
 
     def begin(self, platform: str, observations: Moments | None = None) -> Progress:
         """A run that starts from the algorithm's variables as they are now."""
@@ -83,7 +77,8 @@ class Trainer:
         """Everything is merged in shard order, so nothing depends on who answered first."""
         config, iteration = self._config, before.iteration + 1
         batch = Sequence.join([answer.sequence for answer in answers])
-        metrics = self.update(batch, before.iteration, before.env_steps)
+        scheduled = self.algorithm.scheduled(before.env_steps)
+        metrics, train_steps = self._learn(batch, before)
         observations = functools.reduce(
             Moments.merge, (answer.observations for answer in answers), before.observations
         )
@@ -102,14 +97,30 @@ class Trainer:
             observations=observations,
             iteration=iteration,
             env_steps=before.env_steps + config.batch_size,
-            train_steps=before.train_steps + self.train_steps,
+            train_steps=before.train_steps + train_steps,
+            new_train_steps=train_steps,
+            feed=self.feed.save(),
         )
         scalars = {
             **scores.metrics(after, outcomes),
             "policy_lag": before.iteration - config.policy_version_for(before.iteration),
             **{name: float(value) for name, value in sorted(metrics.items()) if value.ndim == 0},
+            **scheduled,
         }
         return Trained(after, scalars, self._histograms(batch, metrics, variables))
+
+    def _learn(self, collected: Sequence, before: Progress) -> tuple[Arrays, int]:
+        """The metrics, as means over the round's updates, and the number of train steps."""
+        results: list[Arrays] = []
+        for batch in self.feed.batches(collected, before.iteration):
+            number = before.train_steps // self.update.train_steps + len(results)
+            results.append(self.update(batch, number, before.env_steps))
+            self.feed.learned(results[-1])
+        names = results[0] if results else ()
+        means = {
+            name: np.asarray(sum(each[name] for each in results) / len(results)) for name in names
+        }
+        return means, len(results) * self.update.train_steps
 
     def _policy_of(self, variables: Arrays) -> Arrays:
         return {name: variables[name] for name in self._policy_names}
@@ -133,7 +144,12 @@ def _require_finite(arrays: Arrays, iteration: int) -> None:
     if not (broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]):
         return
     source = next(
-        (name for name in ("returns", "policy_loss", "value_loss") if name in broken), broken[0]
+        (
+            name
+            for name in ("returns", "policy_loss", "value_loss", "critic_loss", "loss")
+            if name in broken
+        ),
+        broken[0],
     )
     raise FatalError(
         f"Training diverged: {source} is NaN or infinite in iteration {iteration}, whose update "

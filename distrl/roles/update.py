@@ -1,6 +1,9 @@
-"""One iteration of any algorithm, as one call into TensorFlow."""
+"""One update of any algorithm, as one call into TensorFlow."""
 
 import ctypes
+import functools
+import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +16,7 @@ from distrl.core.policy import name_of
 from distrl.core.randomness import Purpose, generator
 from distrl.core.sequence import Sequence
 from distrl.core.tensors import to_array, to_tensor
+from distrl.ops.loops import each, mean_over
 
 GRADIENTS = "gradients/"
 
@@ -32,86 +36,119 @@ class Update:
         algorithm: Algorithm,
         strategy: tf.distribute.Strategy | None,
         example: Sequence,
-        seed: int,
-        keep_gradients: bool = False,
     ) -> None:
-        """`example` gives the batch's shapes. `keep_gradients` adds their means to the metrics."""
-        self._algorithm, self._strategy, self._seed = algorithm, strategy, seed
-        self._keep_gradients, self._has_run = keep_gradients, False
-        self._minibatches = algorithm.num_minibatches
+        """`example` gives the batch's shapes."""
+        self._algorithm, self._strategy, self._config = algorithm, strategy, algorithm.config
+        self._has_run = False
+        self._minibatches = self._config.update_size // self._config.minibatch_size
+        self.train_steps = self._config.num_epochs * self._minibatches
 
         use_xla = not any(v.shape.rank > 3 and "CPU" in v.device for v in algorithm.variables)
         self._one_program = use_xla and strategy is None
-        self._prepare, self._samples, self._gradients = (
-            self._compiled(function) if use_xla else function
-            for function in (algorithm.prepare, algorithm.samples, self._gradients_of)
+        parts: list[Any] = [
+            algorithm.prepare,
+            algorithm.samples,
+            algorithm.finish,
+            self._gradients_of,
+        ]
+        self._prepare, self._samples, self._finish, self._gradients = (
+            self._compiled(part) if use_xla else part for part in parts
         )
         self._apply = self._compiled(self._apply_gradients)
         program = tf.function(self._iterate, autograph=False, jit_compile=self._one_program)
-        self.program = program.get_concrete_function(
-            tf.nest.map_structure(lambda array: tf.TensorSpec(array.shape, array.dtype), example),
-            tf.TensorSpec(self.permutations(0).shape, tf.int32),
-            {name: tf.TensorSpec([], tf.float32) for name in algorithm.scheduled(0)},
-        )
+        inputs = (example, *self.randomness(0), self._scheduled(0))
+        specs = each(lambda array: tf.TensorSpec(array.shape, array.dtype), inputs)
+        self.program = program.get_concrete_function(*specs)
 
-    def __call__(self, batch: Sequence, iteration: int, env_steps: int) -> Arrays:
-        """Trains on `batch`. Metrics of train steps are means over the iteration."""
-        scheduled = {
-            name: np.asarray(v) for name, v in self._algorithm.scheduled(env_steps).items()
-        }
-        single = {name: value.astype(np.float32) for name, value in scheduled.items()}
-        inputs = tf.nest.map_structure(to_tensor, (batch, self.permutations(iteration), single))
+    def __call__(self, batch: Sequence, number: int, env_steps: int) -> Arrays:
+        """Trains on `batch`, after `number` other updates. Metrics of train steps are means."""
+        inputs = each(to_tensor, (batch, *self.randomness(number), self._scheduled(env_steps)))
         metrics = {name: to_array(value) for name, value in self.program(*inputs).items()}
         if not self._has_run:
             self._has_run = True
             ctypes.CDLL(None).malloc_trim(0)  # Hands back the memory that compiling took.
-        return metrics | scheduled
+        return metrics
 
-    def permutations(self, iteration: int) -> np.ndarray:
-        """Sample numbers [epoch, minibatch, replica, share]; each epoch has every sample once."""
-        rng, epochs = generator(self._seed, Purpose.SHUFFLE, iteration), self._algorithm.num_epochs
-        count = self._algorithm.num_samples
+    def randomness(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        """Sample numbers [epoch, minibatch, replica, share], and a seed for each epoch.
+
+        Each epoch has every sample once.
+        """
+        config, rng = self._config, generator(self._config.seed, Purpose.UPDATE, number)
+        count, epochs = config.update_size // config.train_length, config.num_epochs
         orders = np.array([rng.permutation(count) for _ in range(epochs)], np.int32)
         replicas = self._strategy.num_replicas_in_sync if self._strategy else 1
-        return orders.reshape(epochs, self._minibatches, replicas, -1)
+        seeds = rng.integers(2**31, size=(epochs, 2), dtype=np.int32)
+        return orders.reshape(epochs, self._minibatches, replicas, -1), seeds
 
-    def _iterate(self, batch: Sequence, permutations: tf.Tensor, scheduled: Tensors) -> Tensors:
+    def _scheduled(self, env_steps: int) -> dict[str, np.float32]:
+        return each(np.float32, self._algorithm.scheduled(env_steps))
+
+    def _iterate(
+        self, batch: Sequence, orders: tf.Tensor, seeds: tf.Tensor, scheduled: Tensors
+    ) -> Tensors:
         prepared, batch_metrics = self._on_replicas(self._prepare, batch)
 
-        def epoch(number: tf.Tensor) -> Tensors:
-            samples = self._on_replicas(self._samples, prepared)
-            order = permutations[number]
-            return _mean_over(
-                self._minibatches,
-                lambda i: self._first(self._on_replicas(self._step, samples, order[i], scheduled)),
-            )
+        def epoch(objectives: list[Objective], number: tf.Tensor) -> Tensors:
+            samples = self._on_replicas(self._samples, prepared, seeds[number])
+            return self._epoch(objectives, samples, orders[number], scheduled)
 
-        return self._first(batch_metrics) | _mean_over(self._algorithm.num_epochs, epoch)
+        # Stretches of epochs in which the same objectives take part.
+        last, objectives = self._config.num_epochs, self._algorithm.objectives
+        ends, stretches = sorted({min(o.epochs or last, last) for o in objectives}), []
+        for first, end in itertools.pairwise([0, *ends]):
+            active = [objective for objective in objectives if (objective.epochs or last) >= end]
+            stretches.append((end - first, mean_over(first, end, functools.partial(epoch, active))))
+        final_metrics = self._first(self._on_replicas(self._finish, prepared))
+        return self._first(batch_metrics) | _means(stretches) | final_metrics
 
-    def _step(self, samples: Any, minibatch: tf.Tensor, scheduled: Tensors) -> Tensors:
+    def _epoch(
+        self, objectives: list[Objective], samples: Any, order: tf.Tensor, scheduled: Tensors
+    ) -> Tensors:
+        """The loop's body holds as many train steps as the periods need, and so no condition."""
+        cycle = math.lcm(*(objective.period for objective in objectives))
+
+        def steps(number: tf.Tensor) -> Tensors:
+            results = []
+            for step in range(cycle):
+                due = [objective for objective in objectives if (step + 1) % objective.period == 0]
+                arguments = (samples, order[number * cycle + step], scheduled)
+                metrics = self._on_replicas(functools.partial(self._step, due), *arguments)
+                results.append((1, self._first(metrics)))
+            return _means(results)
+
+        return mean_over(0, self._minibatches // cycle, steps)
+
+    def _step(
+        self, objectives: list[Objective], samples: Any, minibatch: tf.Tensor, scheduled: Tensors
+    ) -> Tensors:
         replica = tf.distribute.get_replica_context()
         share = minibatch[replica.replica_id_in_sync_group] if self._strategy else minibatch[0]
         metrics: Tensors = {}
-        for objective in self._algorithm.objectives:
+        for objective in objectives:
             local = self._gradients(objective, samples, share, scheduled)
             gradients, losses = replica.all_reduce("MEAN", local) if self._strategy else local
-            metrics |= losses | self._apply(objective, gradients, scheduled["learning_rate"])
+            rate = scheduled.get(f"{objective.prefix}learning_rate", scheduled["learning_rate"])
+            metrics |= losses | self._apply(objective, gradients, rate)
         return metrics
 
     def _gradients_of(
         self, objective: Objective, samples: Any, share: tf.Tensor, scheduled: Tensors
     ) -> tuple[list[tf.Tensor], Tensors]:
-        minibatch = tf.nest.map_structure(lambda column: tf.gather(column, share), samples)
+        minibatch = each(lambda column: tf.gather(column, share), samples)
         with tf.GradientTape() as tape:
             loss, metrics = objective.loss(minibatch, scheduled)
         gradients = tape.gradient(loss, objective.optimizer.targets, unconnected_gradients="zero")
-        return list(map(tf.convert_to_tensor, gradients)), metrics | {"loss": loss}
+        return list(map(tf.convert_to_tensor, gradients)), metrics | {
+            f"{objective.prefix}loss": loss
+        }
 
     def _apply_gradients(
         self, objective: Objective, gradients: list[tf.Tensor], rate: tf.Tensor
     ) -> Tensors:
-        metrics = {"gradient_norm": objective.optimizer.apply(gradients, rate)}
-        if self._keep_gradients:
+        metrics = {f"{objective.prefix}gradient_norm": objective.optimizer.apply(gradients, rate)}
+        objective.after_step()
+        if self._config.summarize_grads_and_vars:
             names = [GRADIENTS + name_of(variable) for variable in objective.optimizer.targets]
             metrics |= zip(names, gradients, strict=True)
         return metrics
@@ -131,14 +168,11 @@ class Update:
         return self._strategy.experimental_local_results(per_replica)[0]
 
 
-def _mean_over(count: int, body: Callable[[tf.Tensor], Tensors]) -> Tensors:
-    """Runs `body` for 0 to `count` - 1 in a graph loop, and averages what it returns."""
-    traced = tf.function(body, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int32))
-    zeros = {name: tf.zeros(value.shape) for name, value in traced.structured_outputs.items()}
-    _, sums = tf.while_loop(
-        lambda i, sums: i < count,
-        lambda i, sums: (i + 1, tf.nest.map_structure(tf.add, sums, traced(i))),
-        (0, zeros),
-        parallel_iterations=1,
-    )
-    return {name: total / count for name, total in sums.items()}
+def _means(weighted: list[tuple[int, Tensors]]) -> Tensors:
+    """Of each metric, over the parts that have it."""
+    means = {}
+    for name in {name: None for _, metrics in weighted for name in metrics}:
+        parts = [(weight, metrics[name]) for weight, metrics in weighted if name in metrics]
+        total = sum(weight for weight, _ in parts)
+        means[name] = tf.add_n([value * (weight / total) for weight, value in parts])
+    return means

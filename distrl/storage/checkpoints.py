@@ -5,6 +5,8 @@ import json
 import logging
 import re
 import zipfile
+import zlib
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +23,7 @@ FORMAT_VERSION = 2
 RECENT, KEPT = "checkpoints", "checkpoints/kept"
 _RECENT_COUNT = 3
 _NAME = re.compile(r"distrl-\d{12}\.npz")
-_DAMAGE = (zipfile.BadZipFile, ValueError, KeyError, EOFError, RuntimeError, OSError)
+DAMAGE = (zipfile.BadZipFile, ValueError, KeyError, EOFError, RuntimeError, OSError, zlib.error)
 _IN_HEADER = ("iteration", "env_steps", "train_steps", "wall_secs", "fixed_settings", "platform")
 
 
@@ -45,7 +47,7 @@ def load_newest(folder: Folder) -> Progress | None:
         path = folder.path(f"{place}/{name}")
         try:
             return _decode(folder.read(f"{place}/{name}") or b"", path)
-        except _DAMAGE as error:
+        except DAMAGE as error:
             logger.warning("%s is damaged (%s); falling back to the one before.", path, error)
     if found or records.read_lines(folder, records.METRICS):
         raise FatalError(
@@ -60,7 +62,7 @@ def load(folder: Folder, name: str) -> Progress | None:
     try:
         data = folder.read(name)
         return None if data is None else _decode(data, folder.path(name))
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise FatalError(f"{folder.path(name)} is not a whole checkpoint ({error}).") from None
 
 
@@ -68,6 +70,11 @@ def has_trained(folder: Folder) -> bool:
     """Whether the run has got past its first checkpoint, which holds nothing worth keeping."""
     names = {*_names(folder, RECENT), *_names(folder, KEPT)}
     return bool(names - {_name_at(0)} or folder.read(records.METRICS))
+
+
+def open_archive(data: bytes) -> Any:
+    """Unlike `np.load`, it takes nothing but an archive."""
+    return np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=False)  # type: ignore[arg-type]
 
 
 def _names(folder: Folder, place: str) -> list[str]:
@@ -82,11 +89,13 @@ def _encode(progress: Progress) -> bytes:
     groups = {
         "variables": progress.variables,
         "recent_info": progress.recent_info,
+        "feed": progress.feed,
         **{f"policy_{version}": policy for version, policy in progress.policies.items()},
         **{f"shard_{shard}": state for shard, state in enumerate(progress.shards)},
     }
     header = {name: getattr(progress, name) for name in _IN_HEADER} | {
         "format_version": FORMAT_VERSION,
+        "new_train_steps": progress.new_train_steps,
         "unrepeatable": progress.unrepeatable,
         "observation_count": progress.observations.size,
         "policy_versions": list(progress.policies),
@@ -106,7 +115,7 @@ def _encode(progress: Progress) -> bytes:
 
 
 def _decode(data: bytes, path: str) -> Progress:
-    with np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=False) as archive:
+    with open_archive(data) as archive:
         if damaged := archive.zip.testzip():
             raise ValueError(f"wrong checksum for {damaged}")
         header = json.loads(archive["header"].tobytes())
@@ -126,6 +135,8 @@ def _decode(data: bytes, path: str) -> Progress:
             ),
             recent_episodes=archive["recent_episodes"],
             recent_info=group("recent_info"),
+            feed=group("feed"),
+            new_train_steps=header.get("new_train_steps", 0),
             unrepeatable=tuple(header["unrepeatable"]),
             **{name: header[name] for name in _IN_HEADER},
         )

@@ -103,7 +103,9 @@ def _learner(
     connection = stack.enter_context(connect(network))
     bulletin = protocol.Bulletin("intake", CONFIG.to_dict(), "", str(SPACES), list(TABLES))
     roster = stack.enter_context(Roster(connection, bulletin))
-    dispatcher = Dispatcher(CONFIG, progress, _sequence(), (0,), connection, roster, ACTORS)
+    dispatcher = Dispatcher(
+        CONFIG, progress, _sequence(), (0,), lambda *_: (0, 1), connection, roster, ACTORS
+    )
     rounds = iter(range(CONFIG.final_iteration))
 
     def take_in(secs: float) -> tuple[int, float]:

@@ -1,0 +1,89 @@
+"""Advantage-weighted regression (Peng et al., 2019): imitate past actions, the better ones more.
+
+Departures, besides those of `policy_gradient`: policy and value are trained together, on sequences
+from replay, and advantages are normalized. The sampling form weighs fresh actions of the policy by
+a Q network, in place of the one that was taken.
+"""
+
+from typing import Any
+
+import tensorflow as tf
+
+from distrl.algorithms.policy_gradient import PolicyGradient, Prepared, Steps
+from distrl.core.algorithm import Loss, Objective, Tensors
+from distrl.core.config import Config
+from distrl.core.learning_config import AWRConfig, SamplingAWRConfig
+from distrl.core.policy import Exploration
+from distrl.core.spaces import Spaces
+from distrl.networks.encoder import action_features
+from distrl.ops.distributions import Distribution
+from distrl.ops.loops import merged, split
+from distrl.policies.actor_critic import Pieces
+
+
+class AWR(PolicyGradient):
+    settings: AWRConfig
+
+    def __init__(self, config: Config, spaces: Spaces) -> None:
+        super().__init__(config, spaces)
+        self.objectives = [Objective(self.loss, self.make_optimizer(self.model.weights))]
+
+    def estimate(self, prepared: Prepared) -> tuple[tf.Tensor, tf.Tensor]:
+        advantage = self.advantages(prepared, self.settings.lambda_value)
+        return advantage, prepared.value + advantage
+
+    def policy_loss(self, distribution: Distribution, steps: Steps, scheduled: Tensors) -> Loss:
+        weight = tf.exp(steps.advantage / self.settings.awr_temperature)
+        weight = tf.minimum(weight, self.settings.max_weight)
+        loss = -tf.reduce_mean(weight * distribution.log_prob(steps.action))
+        return loss, {"mean_weight": tf.reduce_mean(weight)}
+
+
+class SamplingAWR(AWR):
+    """Q is the state's value plus a network of state and action, fitted to the advantages."""
+
+    settings: SamplingAWRConfig
+
+    def __init__(self, config: Config, spaces: Spaces) -> None:
+        super().__init__(config, spaces)
+        self._actions = spaces.action
+        width = action_features(self._actions, tf.zeros([1, spaces.action.width])).shape[1]
+        layers = config.model.value_fc_layers or (64, 64)
+        self._q = self.policy.trunk.head("q", layers, 1, 0.1, extra_inputs=width)
+        self.network_variables += self._q.variables
+        self.objectives.append(
+            Objective(self._q_loss, self.make_optimizer(self._q.variables, "q_"), "q_")
+        )
+
+    def samples(self, prepared: Any, seed: tf.Tensor) -> Any:
+        """Adds steps with K actions each, [N, L, K, ...], and their advantages over the mean."""
+        pieces, taken = super().samples(prepared, seed)
+        shape = [self.settings.num_action_samples, pieces.ended.shape.num_elements()]
+        actions = self.model(pieces)[0].sample(self.policy.noise(seed, shape, Exploration()))
+        q = self._advantage_of(pieces, actions)
+        advantage = q - tf.reduce_mean(q, axis=0)
+        if self.settings.normalize_advantages:
+            advantage /= tf.math.reduce_std(advantage) + 1e-8
+        action, advantage = (split(_swapped(x), pieces.ended.shape) for x in (actions, advantage))
+        return pieces, taken._replace(action=action, advantage=advantage), taken
+
+    def policy_loss(self, distribution: Distribution, steps: Steps, scheduled: Tensors) -> Loss:
+        by_sample = steps._replace(
+            action=_swapped(steps.action), advantage=_swapped(steps.advantage)
+        )
+        return super().policy_loss(distribution, by_sample, scheduled)
+
+    def _q_loss(self, samples: Any, scheduled: Tensors) -> Loss:
+        pieces, _, taken = samples
+        predicted = self._advantage_of(pieces, merged(taken.action)[None])[0]
+        return tf.reduce_mean(tf.square(predicted - merged(taken.advantage))), {}
+
+    def _advantage_of(self, pieces: Pieces, actions: tf.Tensor) -> tf.Tensor:
+        """[K, N], for K actions at each step."""
+        hidden = tf.tile(self.model.hidden(pieces), [actions.shape[0], 1])
+        inputs = tf.concat([hidden, action_features(self._actions, merged(actions))], axis=1)
+        return tf.reshape(self._q(inputs), actions.shape[:2])
+
+
+def _swapped(tensor: tf.Tensor) -> tf.Tensor:
+    return tf.experimental.numpy.swapaxes(tensor, 0, 1)

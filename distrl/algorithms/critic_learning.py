@@ -1,0 +1,64 @@
+"""What DDPG, TD3 and SAC share: critics of bounded actions, and an actor that climbs them."""
+
+import abc
+
+import tensorflow as tf
+
+from distrl.algorithms.q_learning import QLearning, Transitions
+from distrl.core.algorithm import Loss, Objective, Tensors
+from distrl.core.config import Config
+from distrl.core.errors import FatalError
+from distrl.core.policy import Exploration
+from distrl.core.spaces import Spaces
+from distrl.networks.q_networks import Critics
+from distrl.networks.target import Target
+from distrl.policies.bounded import BoundedPolicy
+
+
+class CriticLearning(QLearning):
+    """A subclass gives the policy, the value of what follows, and the actor's objective."""
+
+    policy: BoundedPolicy
+    num_critics = 2
+
+    def __init__(self, config: Config, spaces: Spaces) -> None:
+        if len(spaces.action.options) or not spaces.action.bounds.bounded.all():
+            raise FatalError(
+                f"--algorithm={config.algorithm} needs Box actions with finite bounds, "
+                f"not {spaces.action}."
+            )
+        super().__init__(config, spaces)
+
+        def make(name: str) -> Critics:
+            return Critics(name, self.encoder, config.model, self.initializer, self.num_critics)
+
+        self.critics = make("critic")
+        self.target_critics = Target("target_critic", self.critics, make, self.settings)
+        self.network_variables = [*self.critics.variables, *self.target_critics.variables]
+        optimizer = self.make_optimizer(self.critics.variables, "critic_")
+        self.objectives = [Objective(self.critic_loss, optimizer, "critic_")]
+
+    @abc.abstractmethod
+    def next_value(self, batch: Transitions) -> tf.Tensor:
+        """[N], of `batch.next_features`."""
+
+    def exploration(self, env_steps: int, shard: int) -> Exploration:
+        return Exploration(random=float(env_steps < self.settings.initial_collect_steps))
+
+    def samples(self, prepared: Transitions, seed: tf.Tensor) -> Transitions:
+        """Adds standard normal noise [N, 2, A]: for the next action, and for the actor's own."""
+        count, width = prepared.action.shape
+        return prepared._replace(noise=tf.random.stateless_normal([count, 2, width], seed))
+
+    def critic_loss(self, batch: Transitions, scheduled: Tensors) -> Loss:
+        values, target = self._values_and_target(batch)
+        errors = tf.add_n([tf.square(value - target) for value in values]) / len(values)
+        return tf.reduce_mean(batch.weight * errors), {"q_value": tf.reduce_mean(values[0])}
+
+    def surprise(self, transitions: Transitions) -> tf.Tensor:
+        values, target = self._values_and_target(self.samples(transitions, tf.constant([0, 0])))
+        return tf.abs(values[0] - target)
+
+    def _values_and_target(self, batch: Transitions) -> tuple[list[tf.Tensor], tf.Tensor]:
+        target = tf.stop_gradient(batch.reward + batch.discount * self.next_value(batch))
+        return self.critics(batch.features, self.policy.unit(batch.action)), target

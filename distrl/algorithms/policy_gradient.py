@@ -1,0 +1,139 @@
+"""What all algorithms share that train a stochastic policy beside a state-value network.
+
+Time limits bootstrap from the episode's true final observation. Observations and value targets are
+normalized. The observation statistics change only after an update, so that without policy lag the
+first importance ratio is 1.
+"""
+
+import abc
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from distrl.core.algorithm import Algorithm, Loss, Tensors
+from distrl.core.config import Config
+from distrl.core.environment import Arrays
+from distrl.core.learning_config import ActorCriticConfig
+from distrl.core.sequence import Sequence
+from distrl.core.spaces import Spaces
+from distrl.networks.layers import Initializer
+from distrl.ops.distributions import Distribution
+from distrl.ops.loops import merged
+from distrl.ops.moments import Moments
+from distrl.ops.returns import Outcomes, generalized_advantages
+from distrl.policies.actor_critic import ActorCritic, Pieces
+from distrl.policies.stochastic import StochasticPolicy
+
+
+class Prepared(NamedTuple):
+    batch: Sequence
+    pieces: Pieces
+    value: tf.Tensor  # [T, B]
+    final_value: tf.Tensor  # [T, B], of `batch.final_observation`.
+
+
+class Steps(NamedTuple):
+    """What losses need of each step. Values are in the value network's normalized units."""
+
+    action: tf.Tensor
+    old_log_prob: tf.Tensor
+    advantage: tf.Tensor
+    old_value: tf.Tensor
+    value_target: tf.Tensor
+
+
+Samples = tuple[Pieces, Steps]
+
+
+class PolicyGradient(Algorithm):
+    """A subclass gives the objectives, the advantages, and the policy's loss."""
+
+    policy: StochasticPolicy
+    settings: ActorCriticConfig
+    recomputes_advantages = False  # Before each epoch, with the values of that moment.
+
+    def __init__(self, config: Config, spaces: Spaces) -> None:
+        super().__init__(config)
+        self.settings = settings = config.learning_as(ActorCriticConfig)
+        self.initializer = Initializer.of(config)
+        self.model = ActorCritic(
+            spaces, config.model, settings.initial_action_std, config.train_length, self.initializer
+        )
+        self.policy, self.value = self.model.policy, self.model.value
+        self.network_variables = list(self.model.variables)
+        self.schedules = {
+            "learning_rate": config.rate_schedule(),
+            "entropy_weight": config.schedule("entropy_schedule", settings.entropy_regularization),
+        }
+
+    @abc.abstractmethod
+    def estimate(self, prepared: Prepared) -> tuple[tf.Tensor, tf.Tensor]:
+        """The advantage of each action and the target of each value, both [T, B]."""
+
+    def policy_loss(self, distribution: Distribution, steps: Steps, scheduled: Tensors) -> Loss:
+        return -tf.reduce_mean(distribution.log_prob(steps.action) * steps.advantage), {}
+
+    def value_error(self, value: tf.Tensor, steps: Steps) -> tf.Tensor:
+        return tf.square(value - steps.value_target)
+
+    def advantages(self, prepared: Prepared, lambda_value: float) -> tf.Tensor:
+        """By GAE."""
+        batch, _, value, final_value = prepared
+        discount = float(self.settings.discount_factor)
+        return generalized_advantages(
+            Outcomes.of(batch), value, final_value, discount, lambda_value
+        )
+
+    def prepare(self, batch: Sequence) -> tuple[tuple[Prepared, Samples], Tensors]:
+        pieces, final_value = self.model.read(batch)
+        value = self.model.values(pieces, batch.reward.shape)
+        prepared = Prepared(batch, pieces, value, final_value)
+
+        advantage, target = self.estimate(prepared)
+        self.value.rescale(target)
+        unexplained = tf.math.divide_no_nan(
+            tf.math.reduce_variance(target - value), tf.math.reduce_variance(target)
+        )
+        return (prepared, self._samples(prepared, advantage, target)), {
+            "explained_variance": 1 - unexplained,
+            "advantages": advantage,
+            "returns": target,
+            "values": value,
+        }
+
+    def samples(self, prepared: tuple[Prepared, Samples], seed: tf.Tensor) -> Samples:
+        before, samples = prepared
+        if not self.recomputes_advantages:
+            return samples
+        value = self.model.values(before.pieces, before.value.shape)
+        return self._samples(before, *self.estimate(before._replace(value=value)))
+
+    def loss(self, samples: Samples, scheduled: Tensors) -> Loss:
+        distribution, value = self.model(samples[0])
+        steps = Steps(*map(merged, samples[1]))
+        policy_loss, metrics = self.policy_loss(distribution, steps, scheduled)
+        value_loss = tf.reduce_mean(self.value_error(value, steps))
+        entropy = tf.reduce_mean(distribution.entropy())
+        loss = policy_loss + self.settings.value_pred_loss_coef * value_loss
+        parts = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+        return loss - scheduled["entropy_weight"] * entropy, metrics | parts
+
+    def final_values(self, batch: Sequence) -> tf.Tensor:
+        return self.model.read(batch)[1]
+
+    def after_update(self, observations: Moments, metrics: Arrays) -> None:
+        self.policy.encoder.assign(observations)
+
+    def _samples(self, prepared: Prepared, advantage: tf.Tensor, target: tf.Tensor) -> Samples:
+        if self.settings.normalize_advantages:
+            advantage -= tf.reduce_mean(advantage)
+            advantage /= tf.math.reduce_std(advantage) + 1e-8
+        batch, normalize = prepared.batch, self.value.normalize
+        steps = (
+            batch.action,
+            batch.log_prob,
+            advantage,
+            normalize(prepared.value),
+            normalize(target),
+        )
+        return prepared.pieces, Steps(*map(self.model.cut, steps))

@@ -1,0 +1,100 @@
+"""What all algorithms share that learn action values from replay.
+
+Observations are normalized. Returns cover `n_step` rewards, or fewer where the episode or the
+stored sequence ends sooner, and time limits bootstrap from the episode's true final observation.
+"""
+
+import abc
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from distrl.core.algorithm import Algorithm, Tensors
+from distrl.core.config import Config
+from distrl.core.environment import Arrays
+from distrl.core.errors import FatalError
+from distrl.core.learning_config import QConfig
+from distrl.core.policy import State, cleared
+from distrl.core.sequence import Sequence
+from distrl.core.spaces import Spaces
+from distrl.networks.encoder import Encoder, Features
+from distrl.networks.layers import Initializer
+from distrl.ops.loops import each, merged, scan, split
+from distrl.ops.moments import Moments
+from distrl.ops.returns import Outcomes, n_step_returns
+
+
+class Transitions(NamedTuple):
+    """Each [N, ...]. The return is `reward` + `discount` * the value of `next_features`."""
+
+    features: Features
+    action: tf.Tensor
+    reward: tf.Tensor
+    discount: tf.Tensor
+    next_features: Features
+    weight: tf.Tensor  # Makes up for how often it is sampled.
+    noise: Any = ()  # For a subclass to draw in `samples`.
+
+
+class QLearning(Algorithm):
+    """A subclass gives the policy, the objectives, and the size of each transition's error."""
+
+    settings: QConfig
+
+    def __init__(self, config: Config, spaces: Spaces) -> None:
+        super().__init__(config)
+        if config.model.has_memory:
+            raise FatalError(
+                f"--network={config.model.network} does not apply to "
+                f"--algorithm={config.algorithm}. For a short memory, use --frame_stack."
+            )
+        self.settings = config.learning_as(QConfig)
+        self.encoder, self.initializer = Encoder(spaces, config.model), Initializer.of(config)
+        self.schedules = {"learning_rate": config.rate_schedule()}
+
+    @abc.abstractmethod
+    def surprise(self, transitions: Transitions) -> tf.Tensor:
+        """[N], not negative: how far each value is from its target."""
+
+    def prepare(self, batch: Sequence) -> tuple[Transitions, Tensors]:
+        discount = float(self.settings.discount_factor)
+        returns = n_step_returns(Outcomes.of(batch), discount, self.settings.n_step)
+        features, following = self._features(batch)
+        transitions = Transitions(
+            features,
+            batch.action,
+            returns.reward,
+            returns.discount,
+            each(returns.at_last, following),
+            weight=tf.broadcast_to(batch.weight[0], batch.reward.shape),
+        )
+        return each(merged, transitions), {"returns": returns.reward}
+
+    def samples(self, prepared: Transitions, seed: tf.Tensor) -> Transitions:
+        return prepared
+
+    def finish(self, prepared: Transitions) -> Tensors:
+        if not self.settings.priority_exponent:
+            return {}
+        by_step = split(self.surprise(prepared), [self.config.collect_sequence_length, -1])
+        return {"priorities": tf.reduce_mean(by_step, axis=0)}
+
+    def after_update(self, observations: Moments, metrics: Arrays) -> None:
+        self.encoder.assign(observations)
+
+    def _features(self, batch: Sequence) -> tuple[Features, Features]:
+        """Before and after each step, [T, B, ...]."""
+        encoder, outcomes = self.encoder, Outcomes.of(batch)
+        following = each(outcomes.following, batch.observation, batch.final_observation)
+        pair, ended = (batch.observation, following), outcomes.ended
+        if not encoder.state_spec:
+            flat = tuple(encoder(each(merged, observation), ())[0] for observation in pair)
+            return each(lambda part: split(part, ended.shape), flat)
+
+        def step(frames: State, t: tf.Tensor) -> tuple[State, Any]:
+            before, after = each(lambda column: column[t], pair)
+            features, frames = encoder(before, frames)
+            return cleared(frames, ended[t]), (features, encoder(after, frames)[0])
+
+        frames = tuple(part[0] for part in batch.state[: len(encoder.state_spec)])
+        return scan(step, frames, ended.shape[0])[1]

@@ -1,0 +1,54 @@
+"""Networks that value actions."""
+
+import tensorflow as tf
+
+from distrl.core.model_config import ModelConfig
+from distrl.networks.encoder import Encoder, Features
+from distrl.networks.layers import Initializer
+from distrl.networks.trunk import Trunk
+
+
+class QNetwork:
+    """Gives some numbers, its atoms, for each option of one choice."""
+
+    def __init__(
+        self,
+        name: str,
+        encoder: Encoder,
+        config: ModelConfig,
+        init: Initializer,
+        atoms: int,
+        dueling: bool,
+    ) -> None:
+        self._dueling = dueling
+        self._shape = (int(encoder.spaces.action.options[0]) + dueling, atoms)
+        self._trunk = Trunk(name, encoder, config, init)
+        self._head = self._trunk.head(name, config.value_fc_layers, self._shape[0] * atoms, 0.1)
+        self.variables = [*self._trunk.variables, *self._head.variables]
+
+    def __call__(self, features: Features) -> tf.Tensor:
+        """[N, options, atoms]."""
+        outputs = tf.reshape(self._head(self._trunk(features)[0]), [-1, *self._shape])
+        if not self._dueling:
+            return outputs
+        value, advantages = outputs[:, :1], outputs[:, 1:]
+        return value + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
+
+
+class Critics:
+    """Several estimates of the value of an action between -1 and 1."""
+
+    def __init__(
+        self, name: str, encoder: Encoder, config: ModelConfig, init: Initializer, count: int
+    ) -> None:
+        self._trunk = Trunk(name, encoder, config, init)
+        # A CNN's features need layers after them here, to meet the action in.
+        layers = config.value_fc_layers if config.value_fc_layers is not None else (64, 64)
+        width = encoder.spaces.action.width
+        self._heads = [self._trunk.head(f"{name}_{i}", layers, 1, 0.1, width) for i in range(count)]
+        self.variables = self._trunk.variables + [v for head in self._heads for v in head.variables]
+
+    def __call__(self, features: Features, action: tf.Tensor) -> list[tf.Tensor]:
+        """Each [N]."""
+        inputs = tf.concat([self._trunk(features)[0], action], axis=1)
+        return [head(inputs)[:, 0] for head in self._heads]

@@ -1,0 +1,31 @@
+"""A copy of a network that follows it slowly."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from distrl.core.learning_config import QConfig
+
+
+class Target:
+    def __init__(self, name: str, source: Any, make: Callable[[str], Any], config: QConfig) -> None:
+        """`make` builds a network like `source` under a name. Both list their `variables`."""
+        self.network = make(name)
+        self._pairs = list(zip(self.network.variables, source.variables, strict=True))
+        for ours, theirs in self._pairs:
+            ours.assign(theirs)
+        self._tau, self._period = config.target_update_tau, config.target_update_period
+        self._waited = tf.Variable(0.0, name=f"{name}/waited")
+        self.variables = [*self.network.variables, self._waited]
+
+    def follow(self) -> None:
+        """Call after each update of the source."""
+        tau = self._tau
+        if self._period > 1:
+            due = self._waited + 1 >= self._period
+            self._waited.assign(tf.where(due, 0.0, self._waited + 1))
+            tau = tf.where(due, tau, 0.0)
+        for ours, theirs in self._pairs:
+            if theirs.trainable:
+                ours.assign_add(tau * (theirs - ours))

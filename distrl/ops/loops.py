@@ -1,0 +1,53 @@
+"""Loops and reshapes over structures of tensors, with shapes that stay static."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+each = tf.nest.map_structure
+
+
+def merged(tensor: tf.Tensor) -> tf.Tensor:
+    """With its first two axes as one."""
+    return tf.reshape(tensor, [-1, *tensor.shape[2:]])
+
+
+def split(tensor: tf.Tensor, leading: Any) -> tf.Tensor:
+    """With its first axis as several."""
+    return tf.reshape(tensor, [*leading, *tensor.shape[1:]])
+
+
+def scan(body: Callable[[Any, Any], tuple[Any, Any]], state: Any, count: int) -> tuple[Any, Any]:
+    """Calls `body(state, i)` for the next state and an output. Stacks the outputs."""
+    if count == 1:
+        state, output = body(state, 0)
+        return state, each(lambda part: part[None], output)
+    traced = tf.function(body, autograph=False).get_concrete_function(state, tf.constant(0))
+    arrays = each(
+        lambda part: tf.TensorArray(part.dtype, count, element_shape=part.shape),
+        traced.structured_outputs[1],
+    )
+
+    def advance(i: tf.Tensor, state: Any, arrays: Any) -> tuple[tf.Tensor, Any, Any]:
+        state, output = traced(state, i)
+        return i + 1, state, each(lambda array, part: array.write(i, part), arrays, output)
+
+    _, state, arrays = tf.while_loop(
+        lambda i, *_: i < count, advance, (0, state, arrays), maximum_iterations=count
+    )
+    return state, each(lambda array: array.stack(), arrays)
+
+
+def mean_over(first: int, end: int, body: Callable[[Any], Any]) -> Any:
+    """Runs `body` for `first` to `end` - 1, one after another, and averages what it returns."""
+    if end - first == 1:
+        return body(first)
+    traced = tf.function(body, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int32))
+    _, sums = tf.while_loop(
+        lambda i, sums: i < end,
+        lambda i, sums: (i + 1, each(tf.add, sums, traced(i))),
+        (first, each(lambda part: tf.zeros(part.shape), traced.structured_outputs)),
+        parallel_iterations=1,
+    )
+    return each(lambda total: total / (end - first), sums)

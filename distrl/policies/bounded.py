@@ -1,0 +1,94 @@
+"""The policies of DDPG, TD3 and SAC. Between networks, actions run from -1 to 1."""
+
+import abc
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from distrl.core.model_config import ModelConfig
+from distrl.core.policy import Exploration, PolicyStep, State
+from distrl.networks.encoder import Encoder, Features
+from distrl.networks.layers import Initializer
+from distrl.networks.trunk import Trunk
+from distrl.ops.distributions import Gaussian
+
+_OU_MEMORY = 0.85
+_LOG_STD_RANGE = (-10.0, 2.0)
+
+
+class ActorNetwork:
+    def __init__(
+        self, name: str, encoder: Encoder, config: ModelConfig, init: Initializer, per_action: int
+    ) -> None:
+        self._trunk = Trunk(name, encoder, config, init)
+        outputs = per_action * encoder.spaces.action.width
+        self._head = self._trunk.head(name, config.actor_fc_layers, outputs, 0.01)
+        self.variables = [*self._trunk.variables, *self._head.variables]
+
+    def __call__(self, features: Features) -> tf.Tensor:
+        return self._head(self._trunk(features)[0])
+
+
+class BoundedPolicy(abc.ABC):
+    def __init__(self, encoder: Encoder, network: ActorNetwork) -> None:
+        self.encoder, self.network = encoder, network
+        self.variables = [*network.variables, *encoder.variables]
+        self.state_spec, self.normalized = encoder.state_spec, encoder.normalized
+        self.width = encoder.spaces.action.width
+        self._centre, self._half_range = encoder.spaces.action.bounds.scale
+
+    def unit(self, action: tf.Tensor) -> tf.Tensor:
+        """From the environment's scale."""
+        return (action - self._centre) / self._half_range
+
+    def noise(self, seed: tf.Tensor, shape: list[int | tf.Tensor], exploration: Exploration) -> Any:
+        """Normal noise, whether to act at random instead, and that random action."""
+        normal = Gaussian.noise(seed, [*shape, self.width]) * exploration.noise
+        uniform = tf.random.stateless_uniform([*shape, 1 + self.width], seed // 2 + 1)
+        return normal, uniform[..., :1] < exploration.random, 2 * uniform[..., 1:] - 1
+
+    def step(self, observation: tuple[tf.Tensor, ...], state: State, noise: Any) -> PolicyStep:
+        (normal, at_random, uniform), count = noise, len(self.encoder.state_spec)
+        features, frames = self.encoder(observation, state[:count])
+        action, own = self._explore(features, state[count:], normal)
+        action = tf.where(at_random, uniform, action) * self._half_range + self._centre
+        return PolicyStep(action, tf.zeros_like(action[:, 0]), (*frames, *own))
+
+    @abc.abstractmethod
+    def _explore(
+        self, features: Features, state: State, normal: tf.Tensor
+    ) -> tuple[tf.Tensor, State]: ...
+
+
+class DeterministicPolicy(BoundedPolicy):
+    """Adds noise that is new at each step or, if `wandering`, an Ornstein-Uhlenbeck process."""
+
+    def __init__(self, encoder: Encoder, network: ActorNetwork, wandering: bool) -> None:
+        super().__init__(encoder, network)
+        self.state_spec += (tf.TensorSpec([self.width]),) * wandering
+
+    def _explore(
+        self, features: Features, state: State, normal: tf.Tensor
+    ) -> tuple[tf.Tensor, State]:
+        if state:  # Scaled so that it settles at the same spread.
+            normal = _OU_MEMORY * state[0] + math.sqrt(1 - _OU_MEMORY**2) * normal
+        action = tf.clip_by_value(tf.tanh(self.network(features)) + normal, -1.0, 1.0)
+        return action, (normal,) * len(state)
+
+
+class SquashedPolicy(BoundedPolicy):
+    """The tanh of a Gaussian whose mean and spread both depend on the observation."""
+
+    def sample(self, features: Features, normal: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """An action [N, A] and its log-probability [N], both differentiable."""
+        mean, log_std = tf.split(self.network(features), 2, axis=1)
+        gaussian = Gaussian(mean, tf.clip_by_value(log_std, *_LOG_STD_RANGE))
+        raw = gaussian.sample(normal)
+        log_slope = 2 * (math.log(2) - raw - tf.nn.softplus(-2 * raw))  # Of tanh, stably.
+        return tf.tanh(raw), gaussian.log_prob_of_noise(normal) - tf.reduce_sum(log_slope, axis=1)
+
+    def _explore(
+        self, features: Features, state: State, normal: tf.Tensor
+    ) -> tuple[tf.Tensor, State]:
+        return self.sample(features, normal)[0], state

@@ -1,0 +1,41 @@
+"""The policy of DQN and its relatives."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from distrl.core.policy import Exploration, PolicyStep, State
+from distrl.networks.encoder import Encoder, Features
+from distrl.networks.q_networks import QNetwork
+
+
+class GreedyPolicy:
+    """Takes the legal option of the highest value, or when exploring any legal one."""
+
+    def __init__(
+        self, encoder: Encoder, network: QNetwork, values: Callable[[tf.Tensor], tf.Tensor]
+    ) -> None:
+        """`values` reduces the network's atoms to one number for each option."""
+        self.encoder, self._network, self._values = encoder, network, values
+        self.variables = [*network.variables, *encoder.variables]
+        self.state_spec, self.normalized = encoder.state_spec, encoder.normalized
+
+    def noise(self, seed: tf.Tensor, shape: list[int | tf.Tensor], exploration: Exploration) -> Any:
+        """Positive scores that replace the values, or zeros."""
+        options = int(self.encoder.spaces.action.options[0])
+        uniform = tf.random.stateless_uniform([*shape, 1 + options], seed)
+        return tf.where(uniform[..., :1] < exploration.random, 1 + uniform[..., 1:], 0.0)
+
+    def step(self, observation: tuple[tf.Tensor, ...], state: State, noise: Any) -> PolicyStep:
+        features, state = self.encoder(observation, state)
+        scores = tf.where(noise > 0, noise, self._values(self._network(features)))
+        action = tf.cast(best_option(scores, features), tf.float32)
+        return PolicyStep(action[:, None], tf.zeros_like(action), state)
+
+
+def best_option(values: tf.Tensor, features: Features) -> tf.Tensor:
+    """[N], from `values` [N, options]."""
+    if features.legal:
+        values = tf.where(features.legal[0], values, values.dtype.min)
+    return tf.argmax(values, axis=1, output_type=tf.int32)
