@@ -1,16 +1,18 @@
 """The trainers that are compared, and the command lines that give each the same work.
 
-To add a peer, put its requirements and its runner in `experiments/peers`, and a row in `_PEERS`.
+To add a peer, put its requirements and its runner in `experiments/peers`, add a row to `_PEERS`,
+and name it in the workloads that it can run.
 """
 
 import dataclasses
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
 import layout
 import machine
+import tunings
 import venvs
 from errors import BenchmarkError
 from training import Command
@@ -18,15 +20,6 @@ from workloads import Workload
 
 # Never reached: a timed trainer is stopped by a signal, so its shutdown is not timed.
 _ENDLESS_ENV_STEPS = 100_000_000
-# The flags of a flagfile that describe the work; `experiments/peers/protocol.py` reads them.
-_WORK_FLAGS = (
-    "num_envs",
-    "collect_sequence_length",
-    "num_epochs",
-    "minibatch_size",
-    "actor_fc_layers",
-    "value_fc_layers",
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +28,7 @@ class Variant:
 
     label: str
     command: Command
-    policy_lag: int | None  # None when it is left to distrl's default.
+    policy_lag: int | None  # None when it is left to the library.
 
 
 class Contender(Protocol):
@@ -51,9 +44,6 @@ class Contender(Protocol):
     def versions(self) -> dict[str, str]:
         """Returns the installed versions of the packages that set its speed."""
 
-    def supports(self, workload: Workload) -> bool:
-        """Returns whether it can do this work."""
-
     def variants(self, workload: Workload) -> list[Variant]:
         """Returns the ways to run `workload` that are worth trying, the likeliest best first."""
 
@@ -63,6 +53,7 @@ class Distrl:
 
     name = "distrl"
     _venv = Path(sys.prefix)
+    _packages = ("distrl", "tensorflow", "dm-reverb", "gymnasium", "mujoco", "ale-py", "numpy")
 
     def install(self) -> None:
         if not (self._venv / "bin/distrl").exists():
@@ -72,10 +63,7 @@ class Distrl:
             )
 
     def versions(self) -> dict[str, str]:
-        return venvs.versions(self._venv, ["distrl", "tensorflow", "dm-reverb", "mujoco", "numpy"])
-
-    def supports(self, workload: Workload) -> bool:
-        return True
+        return venvs.versions(self._venv, self._packages)
 
     def variants(self, workload: Workload) -> list[Variant]:
         lag = workload.flags.get("policy_lag")
@@ -94,90 +82,64 @@ class Distrl:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Tuning:
-    """A peer's simulator and threads, as environment variables and flags of its runner."""
-
-    label: str
-    environ: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    args: tuple[str, ...] = ()
-
-
-@dataclasses.dataclass(frozen=True)
 class _Peer:
-    """Another library: `NAME.txt` and `NAME_ppo.py` in `experiments/peers`."""
+    """Another library: `NAME_runner.py` and `VENV_NAME.txt` in `experiments/peers`."""
 
     name: str
+    venv_name: str
     packages: Sequence[str]
-    tunings: Callable[[int], Sequence[_Tuning]]  # From the number of cores.
-    only_settings: Sequence[str] | None = None
+    tunings: Callable[[Workload, int], Sequence[tunings.Tuning]]  # Also given the number of cores.
+    policy_lag: int | None = 0
+    offline: bool = False
     peers_dir: Path = layout.PEER_VENVS
 
     @property
     def _venv(self) -> Path:
-        return self.peers_dir / self.name
+        return self.peers_dir / self.venv_name
 
     def install(self) -> None:
-        venvs.install(self._venv, layout.PEER_RUNNERS / f"{self.name}.txt")
+        venvs.install(self._venv, layout.PEER_RUNNERS / f"{self.venv_name}.txt")
 
     def versions(self) -> dict[str, str]:
         return venvs.versions(self._venv, self.packages)
 
-    def supports(self, workload: Workload) -> bool:
-        return self.only_settings is None or workload.settings in self.only_settings
-
     def variants(self, workload: Workload) -> list[Variant]:
-        flags = workload.flags
-        if missing := [name for name in _WORK_FLAGS if name not in flags]:
-            raise BenchmarkError(f"{workload.flagfile.name} must set --{missing[0]} for peers.")
         args = (
-            str((layout.PEER_RUNNERS / f"{self.name}_ppo.py").relative_to(layout.REPO)),
+            str((layout.PEER_RUNNERS / f"{self.name}_runner.py").relative_to(layout.REPO)),
             f"--env_name={workload.task}",
             f"--total_env_steps={_ENDLESS_ENV_STEPS}",
-            *(f"--{name}={flags[name]}" for name in _WORK_FLAGS),
+            *workload.peer_args(self.name),
         )
         python = self._venv / "bin/python"
         return [
-            Variant(tuning.label, Command(python, args + tuning.args, tuning.environ), policy_lag=0)
-            for tuning in self.tunings(machine.usable_cores())
+            Variant(
+                tuning.label,
+                Command(python, args + tuning.args, tuning.environ, self.offline),
+                self.policy_lag,
+            )
+            for tuning in self.tunings(workload, machine.usable_cores())
         ]
 
 
-def _sbx_tunings(cores: int) -> list[_Tuning]:
-    # With networks this small, handing work to another thread can cost more than doing it.
-    inline = {"PJRT_NPROC": "1", "JAX_CPU_ENABLE_ASYNC_DISPATCH": "false", "OMP_NUM_THREADS": "1"}
-
-    def tuning(envpool_threads: int, jax: str, environ: Mapping[str, str]) -> _Tuning:
-        label = f"EnvPool x{envpool_threads}, JAX {jax}"
-        return _Tuning(label, environ, (f"--envpool_threads={envpool_threads}",))
-
-    tunings = [tuning(cores, "x1 synchronous", inline), tuning(cores, "defaults", {})]
-    if cores > 1:
-        tunings.append(tuning(cores // 2, "x1 synchronous", inline))
-    return tunings
-
-
-def _tf_agents_tunings(cores: int) -> list[_Tuning]:
-    del cores
-    single = {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1", "OMP_NUM_THREADS": "1"}
-    return [
-        _Tuning("one gymnasium env, TensorFlow x1", single),
-        _Tuning("one gymnasium env, TensorFlow defaults"),
-    ]
-
-
+_SB3_PACKAGES = ("stable-baselines3", "envpool", "torch", "numpy")
 _PEERS = {
     peer.name: peer
     for peer in (
-        _Peer(
-            "sbx",
-            ["sbx-rl", "stable-baselines3", "envpool", "jax", "flax", "torch", "numpy"],
-            _sbx_tunings,
-        ),
+        _Peer("sbx", "sbx", ["sbx-rl", "jax", "flax", *_SB3_PACKAGES], tunings.sbx),
+        _Peer("sb3", "sbx", ["sb3-contrib", *_SB3_PACKAGES], tunings.sb3),
         _Peer(
             "tf_agents",
+            "tf_agents",
             ["tf-agents", "tensorflow", "dm-reverb", "gymnasium", "mujoco", "numpy"],
-            _tf_agents_tunings,
-            only_settings=["classic"],
+            tunings.tf_agents,
+        ),
+        _Peer(
+            "rllib",
+            "rllib",
+            ["ray", "torch", "gymnasium", "mujoco", "numpy"],
+            tunings.rllib,
+            policy_lag=None,
+            offline=True,  # Ray's servers take orders from anyone who can reach them.
         ),
     )
 }

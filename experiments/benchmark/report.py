@@ -1,62 +1,127 @@
-"""Turns measurements into rows for the result file, and those rows into tables."""
+"""Turns measurements into rows for a result file, and those rows into tables."""
 
 import dataclasses
-import json
+import math
 import statistics
-import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
 
-import machine
+import throughput
 from contenders import Distrl
 from memory import ProcessMemory
-from throughput import Entry
+from results import Row, today
+from search import Choice
+from time_to_return import Attempt
+from workloads import WORKLOADS, Workload
 
-Row = dict[str, Any]
+
+def throughput_row(
+    workload: Workload, contender: str, choice: Choice, timings: Sequence[throughput.Timing]
+) -> Row:
+    """Returns a row whose speeds are named after the workload's unit."""
+    unit = workload.unit
+    rates = [timing.rate(unit) for timing in timings]
+    return _row(
+        workload,
+        contender,
+        choice,
+        {
+            f"{unit}_per_sec": throughput.median_rate(timings, unit),
+            f"{unit}_per_sec_range": [min(rates), max(rates)],
+            "first_update_secs": statistics.median(t.first_update_secs for t in timings),
+            "timings": [dataclasses.asdict(timing) for timing in timings],
+        },
+    )
 
 
-def throughput_rows(entries: Sequence[Entry]) -> list[Row]:
-    """Returns a row per entry. A peer's row has distrl's median over its own as `distrl_ratio`."""
-    ours = {e.workload: _median_rate(e) for e in entries if e.contender.name == Distrl.name}
-    rows = []
-    for entry in entries:
-        rates = [timing.env_steps_per_sec for timing in entry.timings]
-        compared = entry.contender.name != Distrl.name and entry.workload in ours
-        rows.append(
-            {
-                "task": entry.workload.task,
-                "settings": entry.workload.settings,
-                "contender": entry.contender.name,
-                "env_steps_per_sec": _median_rate(entry),
-                "env_steps_per_sec_range": [min(rates), max(rates)],
-                "distrl_ratio": ours[entry.workload] / _median_rate(entry) if compared else None,
-                "first_update_secs": statistics.median(t.first_update_secs for t in entry.timings),
-                "policy_lag": entry.variant.policy_lag,
-                "variant": entry.variant.label,
-                "command": str(entry.variant.command),
-                "flagfile": entry.workload.flags,
-                "probe_env_steps_per_sec": entry.probe,
-                "timings": [dataclasses.asdict(timing) for timing in entry.timings],
-            }
-        )
-    return rows
+def return_row(
+    workload: Workload, contender: str, choice: Choice, attempts: Sequence[Attempt]
+) -> Row:
+    """Returns a row whose `secs` is the median over seeds, or None if that is past the cap."""
+    secs = statistics.median(attempt.secs or math.inf for attempt in attempts)
+    return _row(
+        workload,
+        contender,
+        choice,
+        {
+            "mark": workload.mark,
+            "secs": secs if math.isfinite(secs) else None,
+            "attempts": [dataclasses.asdict(attempt) for attempt in attempts],
+        },
+    )
+
+
+def _row(workload: Workload, contender: str, choice: Choice, measured: Row) -> Row:
+    return {
+        "task": workload.task,
+        "settings": workload.settings,
+        "contender": contender,
+        "date": today(),
+        "distrl_ratio": None,
+        **measured,
+        "policy_lag": choice.variant.policy_lag,
+        "variant": choice.variant.label,
+        "command": str(choice.variant.command),
+        "flagfile": workload.flags,
+        f"probe_{workload.unit}_per_sec": choice.probe,
+    }
+
+
+def with_ratios(rows: Sequence[Row]) -> list[Row]:
+    """Sets each peer's `distrl_ratio`: how many times as fast distrl is on the same work."""
+    ours = {(r["task"], r["settings"]): _speed(r) for r in rows if r["contender"] == Distrl.name}
+
+    def ratio(row: Row) -> float | None:
+        speed, theirs = ours.get((row["task"], row["settings"])), _speed(row)
+        return speed / theirs if speed and theirs and row["contender"] != Distrl.name else None
+
+    return [{**row, "distrl_ratio": ratio(row)} for row in rows]
+
+
+def _unit(row: Row) -> str:
+    return WORKLOADS[row["settings"]].unit
+
+
+def _speed(row: Row) -> float | None:
+    if "mark" in row:
+        return row["secs"] and 1 / row["secs"]
+    return row[f"{_unit(row)}_per_sec"]
 
 
 def throughput_table(rows: Sequence[Row]) -> str:
-    """Formats the result of `throughput_rows`."""
+    """Formats results of `throughput_row`."""
     return _table(
         [
             {
                 "Task": row["task"],
                 "Settings": row["settings"],
                 "Contender": row["contender"],
-                "Env steps/s": f"{row['env_steps_per_sec']:,.0f}",
-                "Range": "{:,.0f}-{:,.0f}".format(*row["env_steps_per_sec_range"]),
+                "Per second": f"{_speed(row):,.0f} {_unit(row).replace('_', ' ')}",
+                "Range": "{:,.0f}-{:,.0f}".format(*row[f"{_unit(row)}_per_sec_range"]),
                 "distrl / peer": _cell("{:.2f}x", row["distrl_ratio"]),
                 "First update": f"{row['first_update_secs']:.1f} s",
                 "Policy lag": _cell("{}", row["policy_lag"]),
                 "Simulator and threads": row["variant"],
+            }
+            for row in rows
+        ]
+    )
+
+
+def return_table(rows: Sequence[Row]) -> str:
+    """Formats results of `return_row`."""
+    return _table(
+        [
+            {
+                "Task": row["task"],
+                "Settings": row["settings"],
+                "Contender": row["contender"],
+                "Mark": f"{row['mark']:,.0f}",
+                "Median": _cell("{:.0f} s", row["secs"]) or "not reached",
+                "Each seed": ", ".join(
+                    _cell("{:.0f} s", each["secs"]) or f"over {each['cap_secs']:.0f} s"
+                    for each in row["attempts"]
+                ),
+                "Peer / distrl": _cell("{:.2f}x", row["distrl_ratio"]),
             }
             for row in rows
         ]
@@ -82,25 +147,6 @@ def memory_table(rows: Sequence[Row]) -> str:
             for row in rows
         ]
     )
-
-
-def write(path: Path, result: Mapping[str, Any]) -> None:
-    """Writes `result` as JSON, with the date and the machine."""
-    today = time.strftime("%Y-%m-%d", time.gmtime())
-    document = {"date": today, "machine": machine.describe(), **result}
-    path.write_text(json.dumps(_rounded(document), indent=2) + "\n")
-
-
-def _median_rate(entry: Entry) -> float:
-    return statistics.median(timing.env_steps_per_sec for timing in entry.timings)
-
-
-def _rounded(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _rounded(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_rounded(item) for item in value]
-    return round(value, 3) if isinstance(value, float) else value
 
 
 def _cell(template: str, value: float | None) -> str:

@@ -1,18 +1,20 @@
-"""Steady env steps per second: tunes each contender, then times them in turn."""
+"""Steady speed: times whole iterations of each contender in turn."""
 
 import dataclasses
-import itertools
+import statistics
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import training
-from contenders import Contender, Variant
+from contenders import Distrl, Variant
 from workloads import Workload
 
 _POLL_SECS = 0.05
 # The first update compiles. The time after it covers second traces and filling a pipeline.
 _WARM_UP_SECS = 2.0
+# A peer below this share of another peer's speed will not be the faster, so one launch is enough.
+_OUTRUN_FRACTION = 0.7
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,43 +22,36 @@ class Timing:
     """One launch of a trainer."""
 
     env_steps_per_sec: float
+    train_steps_per_sec: float | None
     measured_secs: float
     first_update_secs: float  # By the benchmark's clock, from just before the launch.
     first_update_wall_secs: float  # By the trainer's clock.
 
+    def rate(self, unit: str) -> float:
+        return getattr(self, f"{unit}_per_sec")
 
-@dataclasses.dataclass
-class Entry:
-    """A contender on a workload: the variant that suited it, why, and its timings."""
 
-    workload: Workload
-    contender: Contender
-    variant: Variant
-    probe: dict[str, float]
-    timings: list[Timing] = dataclasses.field(default_factory=list)
+def median_rate(timings: Sequence[Timing], unit: str) -> float:
+    return statistics.median(timing.rate(unit) for timing in timings)
 
 
 def compare(
-    workloads: Sequence[Workload],
-    contenders: Sequence[Contender],
-    repeats: int,
-    measure_secs: float,
-    probe_secs: float,
-) -> list[Entry]:
-    """Times every contender on every workload that it supports, one process tree at a time.
+    workload: Workload, variants: Mapping[str, Variant], repeats: int, measure_secs: float
+) -> dict[str, list[Timing]]:
+    """Times each contender's variant, one process tree at a time. Both are by contender's name.
 
     Repeats are interleaved, so that a drift in the machine's speed falls on all contenders.
     """
-    entries = [
-        _tune(workload, contender, probe_secs)
-        for workload, contender in itertools.product(workloads, contenders)
-        if contender.supports(workload)
-    ]
-    for repeat, entry in itertools.product(range(1, repeats + 1), entries):
-        timing = measure(entry.variant.command, measure_secs)
-        entry.timings.append(timing)
-        _show(f"{repeat}/{repeats}", entry.workload, entry.contender.name, timing.env_steps_per_sec)
-    return entries
+    timings: dict[str, list[Timing]] = {name: [] for name in variants}
+    racing = list(variants)
+    for repeat in range(1, repeats + 1):
+        for name in racing:
+            timings[name].append(measure(variants[name].command, measure_secs))
+            show(f"{repeat}/{repeats}", workload, name, timings[name][-1])
+        peers = {n: median_rate(timings[n], workload.unit) for n in racing if n != Distrl.name}
+        slowest_kept = _OUTRUN_FRACTION * max(peers.values(), default=0)
+        racing = [name for name in racing if name not in peers or peers[name] >= slowest_kept]
+    return timings
 
 
 def measure(command: training.Command, measure_secs: float) -> Timing:
@@ -76,25 +71,17 @@ def _steady_timing(updates: Sequence[training.Update], measure_secs: float) -> T
     steady = [u for u in updates if u.wall_secs >= updates[0].wall_secs + _WARM_UP_SECS]
     if len(steady) < 2 or (secs := steady[-1].wall_secs - steady[0].wall_secs) < measure_secs:
         return None
+    first, last = steady[0], steady[-1]
     return Timing(
-        env_steps_per_sec=(steady[-1].env_steps - steady[0].env_steps) / secs,
+        env_steps_per_sec=(last.env_steps - first.env_steps) / secs,
+        train_steps_per_sec=last.train_steps and (last.train_steps - first.train_steps) / secs,
         measured_secs=secs,
         first_update_secs=updates[0].seen_secs,
         first_update_wall_secs=updates[0].wall_secs,
     )
 
 
-def _tune(workload: Workload, contender: Contender, probe_secs: float) -> Entry:
-    """Picks the fastest variant. The probe's timings, biased by the choice, are not reused."""
-    variants = contender.variants(workload)
-    if len(variants) == 1 or not probe_secs:
-        return Entry(workload, contender, variants[0], probe={})
-    probe = {}
-    for variant in variants:
-        probe[variant.label] = measure(variant.command, probe_secs).env_steps_per_sec
-        _show("probe", workload, f"{contender.name} ({variant.label})", probe[variant.label])
-    return Entry(workload, contender, max(variants, key=lambda v: probe[v.label]), probe)
-
-
-def _show(stage: str, workload: Workload, who: str, rate: float) -> None:
-    print(f"[{stage}] {workload}, {who}: {rate:,.0f} env steps/s", file=sys.stderr, flush=True)
+def show(stage: str, workload: Workload, who: str, timing: Timing) -> None:
+    """Prints a line of progress."""
+    speed = f"{timing.rate(workload.unit):,.0f} {workload.unit.replace('_', ' ')}/s"
+    print(f"[{stage}] {workload}, {who}: {speed}", file=sys.stderr, flush=True)

@@ -1,4 +1,8 @@
-"""The work that every contender is given: a task and a flagfile of settings."""
+"""The work that contenders are given: a task, a flagfile of settings, and who can do it.
+
+The flagfile is the only place that states an algorithm and its sizes. distrl reads it, and peers
+get its lines as arguments.
+"""
 
 import dataclasses
 from collections.abc import Mapping
@@ -9,10 +13,15 @@ import layout
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
-    """A gymnasium task, and the name of a flagfile in `experiments/flags`."""
+    """One comparison."""
 
+    settings: str  # The name of a flagfile in `experiments/flags`.
     task: str
-    settings: str
+    peers: tuple[str, ...]
+    unit: str = "env_steps"  # What is counted per second, or "train_steps".
+    large_network: bool = False  # Whether several threads are likely to speed up its updates.
+    repeats: int = 3
+    mark: float | None = None  # With one, the time to this return is measured instead of speed.
 
     @property
     def flagfile(self) -> Path:
@@ -20,15 +29,44 @@ class Workload:
 
     @property
     def flags(self) -> Mapping[str, str]:
-        """The flagfile's `--name=value` lines. Peers get them too, so the work is written once."""
-        lines = (line.strip() for line in self.flagfile.read_text().splitlines())
-        pairs = (line[2:].partition("=") for line in lines if line.startswith("--"))
+        pairs = (arg[2:].partition("=") for arg in _args_in(self.flagfile))
         return {name: value for name, _, value in pairs}
+
+    def peer_args(self, peer: str) -> list[str]:
+        """The flagfile's lines. In a race to a mark, the peer's own settings follow them."""
+        own = [] if self.mark is None else _args_in(self.flagfile.with_suffix(f".{peer}.flags"))
+        return _args_in(self.flagfile) + own
 
     def __str__(self) -> str:
         return f"{self.task} {self.settings}"
 
 
-def known_settings() -> list[str]:
-    """Returns the names that `Workload.settings` can take."""
-    return sorted(path.stem for path in layout.FLAGFILES.glob("*.flags"))
+def _args_in(flagfile: Path) -> list[str]:
+    lines = (line.strip() for line in flagfile.read_text(encoding="utf-8-sig").splitlines())
+    return [line for line in lines if line.startswith("--")]
+
+
+_CHEETAH, _CARTPOLE = "HalfCheetah-v5", "CartPole-v1"
+WORKLOADS = {
+    workload.settings: workload
+    for workload in (
+        Workload("classic", _CHEETAH, ("sbx", "tf_agents")),
+        Workload("wide", _CHEETAH, ("sbx",)),
+        Workload("cartpole", _CARTPOLE, ("sbx", "sb3")),
+        Workload("dict", "experiments.peers.courier:Courier", ("sbx", "sb3")),
+        # SBX has no LSTM, and cannot share a CNN between the policy and the value.
+        Workload("lstm", _CARTPOLE, ("sb3",)),
+        Workload("atari", "ALE/Pong-v5", ("sb3",), large_network=True, repeats=2),
+        Workload("a2c", _CHEETAH, ("sb3",)),
+        Workload("impala", _CHEETAH, ("rllib",), repeats=2),
+        *(
+            Workload(f"{algorithm}_{size}", task, ("sbx",), "train_steps", size == "large")
+            for algorithm, task in (("sac", _CHEETAH), ("td3", _CHEETAH), ("dqn", _CARTPOLE))
+            for size in ("small", "large")
+        ),
+        *(
+            Workload(f"{algorithm}_return", _CHEETAH, ("sbx",), "train_steps", True, mark=5000)
+            for algorithm in ("sac", "td3")
+        ),
+    )
+}

@@ -10,13 +10,24 @@ from stable_baselines3.common.vec_env import VecEnv
 _TASKS_WITHOUT_FORCES = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")
 
 
+def _options(env_name: str) -> dict[str, Any]:
+    if env_name.startswith("ALE/"):
+        # EnvPool skips, shrinks and stacks frames by default, but its actions are not sticky.
+        return {"repeat_action_probability": 0.25}
+    return {"post_constraint": False} if env_name in _TASKS_WITHOUT_FORCES else {}
+
+
 class EnvPoolVecEnv(VecEnv):
     """Steps `num_envs` environments together, with Python work only where an episode ends."""
 
-    def __init__(self, env_name: str, num_envs: int, num_threads: int) -> None:
-        options = {"post_constraint": False} if env_name in _TASKS_WITHOUT_FORCES else {}
+    def __init__(self, env_name: str, num_envs: int, num_threads: int, seed: int) -> None:
         self._pool = envpool.make(
-            env_name, env_type="gymnasium", num_envs=num_envs, num_threads=num_threads, **options
+            env_name.removeprefix("ALE/"),
+            env_type="gymnasium",
+            num_envs=num_envs,
+            num_threads=num_threads,
+            seed=seed,
+            **_options(env_name),
         )
         # Only the entries of ended episodes are written to, so the others can be one object.
         self._empty_infos: list[dict[str, Any]] = [{}] * num_envs

@@ -1,48 +1,81 @@
 """What the benchmark and a peer's runner agree on. Needs only the standard library.
 
-A runner takes the flags of `distrl train` that describe the work, and appends a line to
-`root_dir/metrics.jsonl` after each update, as distrl does. It trains until it is terminated.
+A runner takes the flags of `distrl train`, reads those that describe the work, and appends to
+`metrics.jsonl` and `eval.jsonl` in `root_dir`, as distrl does. It trains until it is terminated.
 """
 
 import argparse
 import json
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 
+# Writing a line after every one of many short iterations would slow the peer down.
+_SECS_BETWEEN_LINES = 0.05
+_WHOLE_NUMBERS = (
+    "total_env_steps",
+    "num_envs",
+    "collect_sequence_length",
+    "num_epochs",
+    "minibatch_size",
+    "memory_size",
+    "train_sequence_length",
+    "initial_collect_steps",
+    "replay_capacity",
+    "n_step",
+    "eval_episodes",
+    "env_threads",  # The runners' own: threads or processes that step environments.
+)
 
-def flag_parser(description: str) -> argparse.ArgumentParser:
-    """Returns a parser of the flags that every runner takes."""
-    parser = argparse.ArgumentParser(description=description)
+
+def parse_flags(description: str) -> argparse.Namespace:
+    """Returns the work. A size has no default, so a flagfile that omits one fails the runner."""
+    parser = argparse.ArgumentParser(
+        description=description, allow_abbrev=False, argument_default=argparse.SUPPRESS
+    )
     parser.add_argument("--root_dir", type=Path, required=True)
     parser.add_argument("--env_name", required=True)
-    for name in (
-        "total_env_steps",
-        "num_envs",
-        "collect_sequence_length",
-        "num_epochs",
-        "minibatch_size",
-    ):
-        parser.add_argument(f"--{name}", type=int, required=True)
+    parser.add_argument("--algorithm", default="ppo")
+    parser.add_argument("--network", default=None)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--eval_interval", type=int, default=0)
+    parser.add_argument("--learning_rate", type=float, default=3e-4)
+    parser.add_argument("--samples_per_insert", type=float)
+    for name in _WHOLE_NUMBERS:
+        parser.add_argument(f"--{name}", type=int)
     for name in ("actor_fc_layers", "value_fc_layers"):
-        parser.add_argument(f"--{name}", type=_layer_sizes, required=True)
-    return parser
+        parser.add_argument(f"--{name}", type=_layer_sizes)
+    return parser.parse_known_args()[0]
 
 
 class ProgressLog:
-    """Writes `metrics.jsonl`. Its `wall_secs` count from the launch of the process."""
+    """Writes a run's records. Their `wall_secs` count from the launch of the process."""
 
     def __init__(self, root_dir: Path) -> None:
         root_dir.mkdir(parents=True, exist_ok=True)
-        self._path = root_dir / "metrics.jsonl"
+        self._root_dir = root_dir
         self._start = time.monotonic() - _process_age_secs()
+        self._next_line_secs = 0.0
+        self._paused_secs = 0.0
 
-    def record(self, env_steps: int) -> None:
+    def record(self, env_steps: int, **counts: int) -> None:
         """Notes that `env_steps` steps have been collected and trained on, if any have."""
-        if env_steps:
-            line = {"env_steps": env_steps, "wall_secs": time.monotonic() - self._start}
-            with self._path.open("a") as file:
-                file.write(json.dumps(line) + "\n")
+        wall_secs = time.monotonic() - self._start
+        if env_steps and wall_secs >= self._next_line_secs:
+            self._next_line_secs = wall_secs + _SECS_BETWEEN_LINES
+            self._append("metrics.jsonl", env_steps=env_steps, wall_secs=wall_secs, **counts)
+
+    def evaluate(self, play: Callable[[], float], **counts: int) -> None:
+        """Notes the return that `play` gives, and how long evaluations have held up training."""
+        start = time.monotonic()
+        score = play()
+        self._paused_secs += time.monotonic() - start
+        self._append("eval.jsonl", eval_return=score, paused_secs=self._paused_secs, **counts)
+
+    def _append(self, name: str, **line: float) -> None:
+        with (self._root_dir / name).open("a") as file:
+            file.write(json.dumps(line) + "\n")
 
 
 def _process_age_secs() -> float:

@@ -47,7 +47,7 @@ class _GymnasiumEnvironment(py_environment.PyEnvironment):
 
 
 def main() -> None:
-    args = protocol.flag_parser(__doc__).parse_args()
+    args = protocol.parse_flags(__doc__)
     batch_size = args.num_envs * args.collect_sequence_length
     log = protocol.ProgressLog(args.root_dir)
 
