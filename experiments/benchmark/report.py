@@ -68,13 +68,17 @@ def _row(workload: Workload, contender: str, choice: Choice, measured: Row) -> R
 
 def with_ratios(rows: Sequence[Row]) -> list[Row]:
     """Sets each peer's `distrl_ratio`: how many times as fast distrl is on the same work."""
-    ours = {(r["task"], r["settings"]): _speed(r) for r in rows if r["contender"] == Distrl.name}
+    ours = {_work(r): _speed(r) for r in rows if r["contender"] == Distrl.name}
 
     def ratio(row: Row) -> float | None:
-        speed, theirs = ours.get((row["task"], row["settings"])), _speed(row)
+        speed, theirs = ours.get(_work(row)), _speed(row)
         return speed / theirs if speed and theirs and row["contender"] != Distrl.name else None
 
     return [{**row, "distrl_ratio": ratio(row)} for row in rows]
+
+
+def _work(row: Row) -> tuple[str, str, float | None]:
+    return row["task"], row["settings"], row.get("mark")
 
 
 def _unit(row: Row) -> str:

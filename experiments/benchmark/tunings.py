@@ -67,5 +67,5 @@ def rllib(workload: Workload, cores: int) -> list[Tuning]:
     most = min(1 << (cores.bit_length() - 1), int(workload.flags["num_envs"]))
     return [
         Tuning(f"env runners x{n}, PyTorch x1", environ, (f"--env_threads={n}",))
-        for n in (most, most // 2)
+        for n in (most // 2, most)
     ]
