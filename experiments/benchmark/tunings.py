@@ -67,5 +67,5 @@ def rllib(workload: Workload, cores: int) -> list[Tuning]:
     most = min(1 << (cores.bit_length() - 1), int(workload.flags["num_envs"]))
     return [
         Tuning(f"env runners x{n}, PyTorch x1", environ, (f"--env_threads={n}",))
-        for n in (most // 2, most)
+        for n in dict.fromkeys((most // 2, most, 0))  # With none, the learner collects.
     ]
