@@ -31,6 +31,7 @@ py_binary(
     )
     for command in [
         "actor",
+        "check",
         "eval",
         "evaluator",
         "keygen",

@@ -4,13 +4,13 @@ import difflib
 import sys
 
 import distrl
-from distrl.bin import actor, eval, evaluator, keygen, learner, replay, status, train
+from distrl.bin import actor, check, eval, evaluator, keygen, learner, replay, status, train
 from distrl.core.errors import FatalError
 from distrl.launch import process
 
 COMMANDS = {
     module.COMMAND.name: module.COMMAND
-    for module in (train, eval, status, replay, learner, actor, evaluator, keygen)
+    for module in (train, check, eval, status, replay, learner, actor, evaluator, keygen)
 }
 
 

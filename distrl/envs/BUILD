@@ -14,6 +14,7 @@ py_library(
     deps = [
         "//distrl:init",
         "//distrl/core",
+        "@pypi//ale_py",
         "@pypi//gymnasium",
         "@pypi//imageio",  # gymnasium's MuJoCo environments import it.
         "@pypi//mujoco",

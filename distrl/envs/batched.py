@@ -2,95 +2,205 @@
 
 import abc
 import ctypes
+import os
 from typing import Any
 
+import gymnasium
 import mujoco
 import mujoco.batch
 import numpy as np
 
 from distrl.core.environment import Arrays, Step
+from distrl.core.errors import FatalError
+from distrl.core.spaces import Leaves, Spaces
+from distrl.envs import conversion, rendering, saving
+
+Outcome = tuple[Any, ...]  # (reward, terminated) or (reward, terminated, info)
+
+
+class Simulations(mujoco.batch.Batch):
+    """A batch that notes which fields are in use, so that they can be saved."""
+
+    def __init__(self, model: mujoco.MjModel, count: int, persistent: bool) -> None:
+        super().__init__(model, count, nthread=1, persistent=persistent)
+        self.derived: Arrays = {}
+        self.parameters: Arrays = {}
+
+    def bind(self, name: str) -> np.ndarray:
+        array = super().bind(name)
+        if not array.flags.writeable and name not in self.derived:
+            self.derived[name] = array
+            self.forward()  # It would hold zeros until the next step.
+        return array
+
+    def expand(self, name: str) -> np.ndarray:
+        self.parameters[name] = super().expand(name)
+        return self.parameters[name]
 
 
 class BatchedTask(abc.ABC):
-    """Physics, time limit and saved state. A subclass says what is observed and rewarded.
+    """A MuJoCo task. A subclass says how episodes start, and what is observed and rewarded.
 
-    The model and every constant come from `env`, a gymnasium `MujocoEnv` that is never stepped.
-    Arrays have one row per environment.
+    Arrays have one row per environment. `sim` is a `mujoco.batch.Batch`; `qpos`, `qvel` and `ctrl`
+    are views of its state. Checkpoints hold that state, the model parameters changed through `sim`,
+    and every attribute that is an array, a number or a NumPy generator.
     """
 
-    derived_fields: tuple[str, ...] = ()  # MjData fields read, besides the state.
-    reads_contact_forces = False
+    reads_contact_forces = False  # Keeps `contact_forces`, MuJoCo's `cfrc_ext`, up to date.
 
-    def __init__(self, env: Any, num_envs: int) -> None:
-        self.env = env
-        _skip_idle_stages(env.model)
-        self.sim = mujoco.batch.Batch(
-            env.model, num_envs, nthread=1, persistent=self.reads_contact_forces
-        )
-        for field in self.derived_fields:
-            self.sim.bind(field)
+    def __init__(
+        self,
+        num_envs: int,
+        mjcf: str | os.PathLike | mujoco.MjModel,
+        frame_skip: int = 1,
+        max_episode_steps: int | None = None,
+    ) -> None:
+        """`mjcf` is a path, XML text or a model. An action lasts `frame_skip` physics steps."""
+        self.model = model = mjcf if isinstance(mjcf, mujoco.MjModel) else _compile(os.fspath(mjcf))
+        _skip_idle_stages(model)
+        persistent = bool(self.reads_contact_forces or model.nplugin or model.opt.enableflags)
+        self.sim = Simulations(model, num_envs, persistent)
+        self.num_envs, self.frame_skip = num_envs, frame_skip
+        self.max_episode_steps, self.dt = max_episode_steps, model.opt.timestep * frame_skip
         self.qpos, self.qvel, self.ctrl = self.sim.qpos, self.sim.qvel, self.sim.ctrl
-        self.contact_forces = np.zeros((num_envs, env.model.nbody, 6))
-        self._dt = env.dt
-        self._never = np.zeros(num_envs, bool)
-        self._scratch = mujoco.MjData(env.model)
-        # Saved, not recomputed: derived positions lag the state by one substep.
-        self._position = np.zeros(num_envs)
+        self.contact_forces = np.zeros((num_envs, model.nbody * self.reads_contact_forces, 6))
+        self.rng = np.random.default_rng(0)  # For noise during episodes. Seeded from the run's.
+        limited = model.actuator_ctrllimited.astype(bool)[:, None]
+        low, high = np.where(limited, model.actuator_ctrlrange, [-np.inf, np.inf]).T
+        self.action_space: gymnasium.Space = gymnasium.spaces.Box(np.float32(low), np.float32(high))
+        self.camera: dict[str, Any] = {"camera_id": 0} if model.ncam else {}
+
+    @abc.abstractmethod
+    def reset(self, ids: np.ndarray, rng: np.random.Generator) -> None:
+        """Randomizes the environments `ids`, which have just been put in the model's own pose."""
+
+    def act(self, action: Any) -> None:
+        """Sets the controls. An override may go with an `action_space` of its own."""
+        self.ctrl[:] = action
+
+    @abc.abstractmethod
+    def outcome(self) -> Outcome:
+        """The step's reward and termination flag, and optionally a dict of numbers to report."""
+
+    @abc.abstractmethod
+    def observation(self) -> Any:
+        """An array, or dicts and tuples of arrays. After a step, `outcome` is called first."""
+
+    def after_reset(self, ids: np.ndarray) -> None:  # noqa: B027 - Optional.
+        """Called once positions and sensors reflect what `reset` did."""
+
+    def save_state(self) -> Arrays:
+        sim = self.sim
+        return {
+            "physics": sim.state.copy(),
+            **{f"derived/{name}": array.copy() for name, array in sim.derived.items()},
+            **{f"model/{name}": array.copy() for name, array in sim.parameters.items()},
+            **saving.prefixed("task/", saving.attributes_of(self)),
+        }
+
+    def load_state(self, state: Arrays) -> None:
+        sim = self.sim
+        for name, array in saving.under("model/", state).items():
+            sim.expand(name)[:] = array
+        if sim.parameters:
+            sim.set_const()
+        sim.state[:] = state["physics"]
+        # Not recomputed: they lag the state by one substep.
+        derived = [(sim.bind(name), old) for name, old in saving.under("derived/", state).items()]
+        for array, old in derived:
+            array.flags.writeable = True
+            array[:] = old
+            array.flags.writeable = False
+        saving.set_attributes(self, saving.under("task/", state))
+
+    def close(self) -> None:  # noqa: B027 - Optional.
+        """Frees whatever the subclass opened."""
+
+
+class BatchedEnvironments:
+    """Runs a `BatchedTask`."""
+
+    def __init__(self, task: BatchedTask, spaces: Spaces) -> None:
+        self.task, self._spaces = task, spaces
+        self._scratch = mujoco.MjData(task.model)
+        self._camera: rendering.Camera | None = None
         _stop_profiling()
 
-    @abc.abstractmethod
-    def initial_state(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Random `qpos` and `qvel` for `count` new episodes."""
+    def reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> Leaves:
+        if reseed:
+            self.task.rng = np.random.Generator(rng.bit_generator.jumped())  # type: ignore[attr-defined]
+        start_episodes(self.task, ids, rng)
+        return tuple([leaf[ids] for leaf in self._observation()])
 
-    @abc.abstractmethod
-    def observation(self) -> np.ndarray: ...
-
-    @abc.abstractmethod
-    def outcome(self, velocity: np.ndarray) -> tuple[np.ndarray, np.ndarray | bool]:
-        """The reward and the termination flag of the step just taken.
-
-        `velocity` is the rate at which `position` changed over that step.
-        """
-
-    def position(self) -> np.ndarray:
-        """How far each robot has come."""
-        return self.qpos[:, 0].copy()
-
-    def reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> np.ndarray:
-        self.sim.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
-        self.qpos[ids], self.qvel[ids] = self.initial_state(len(ids), rng)
-        if self.derived_fields:
-            self.sim.forward(ids)
-        self.contact_forces[ids] = 0
-        self._position[ids] = self.position()[ids]
-        return (self.observation()[ids],)
-
-    def step(self, action: np.ndarray) -> Step:
-        self.ctrl[:] = action[0]
-        self.sim.step(nstep=self.env.frame_skip)
-        if self.reads_contact_forces:
+    def step(self, action: Leaves) -> Step:
+        task, count = self.task, self.task.num_envs
+        task.act(self._spaces.action.unflatten(action))
+        task.sim.step(nstep=task.frame_skip)
+        if task.reads_contact_forces:
             self._compute_contact_forces()
-        before, self._position = self._position, self.position()
-        reward, terminated = self.outcome((self._position - before) / self._dt)
-        return Step((self.observation(),), reward, terminated | self._never, self._never.copy(), {})
+        outcome = task.outcome()
+        if not isinstance(outcome, tuple) or len(outcome) not in (2, 3):
+            raise FatalError(
+                "outcome() must return (reward, terminated) or those and an info dict."
+            )
+        info = outcome[2] if len(outcome) == 3 else {}
+        return Step(
+            self._observation(),
+            conversion.column(outcome[0], count, np.float64, "reward"),
+            conversion.column(outcome[1], count, np.bool_, "terminated"),
+            np.zeros(count, bool),
+            {key: conversion.column(value, count, np.float64, key) for key, value in info.items()},
+        )
 
     def save(self) -> Arrays:
-        state = {"physics": self.sim.state, "position": self._position}
-        return {name: array.copy() for name, array in state.items()}
+        return self.task.save_state()
 
     def restore(self, state: Arrays) -> None:
-        self.sim.state[:] = state["physics"]
-        self._position[:] = state["position"]
+        self.task.load_state(state)
+
+    def render(self) -> np.ndarray:
+        self._camera = self._camera or rendering.Camera(self.task.sim, self.task.camera)
+        return self._camera.frame()
 
     def close(self) -> None:
-        self.env.close()
+        if self._camera:
+            self._camera.close()
+        self.task.close()
+
+    def _observation(self) -> Leaves:
+        task = self.task
+        return conversion.copied(self._spaces.observation, task.observation(), task.num_envs)
 
     def _compute_contact_forces(self) -> None:
         # mj_step leaves `cfrc_ext` alone, and a sensor added to force it gives other values.
-        for index, forces in enumerate(self.contact_forces):
-            self.sim.get_data(index, self._scratch)
-            mujoco.mj_rnePostConstraint(self.env.model, self._scratch)
-            forces[:] = self._scratch.cfrc_ext
+        sim, model, scratch = self.task.sim, self.task.model, self._scratch
+        for index, forces in enumerate(self.task.contact_forces):
+            sim.get_data(index, scratch)
+            mujoco.mj_rnePostConstraint(model, scratch)
+            forces[:] = scratch.cfrc_ext
+
+
+def start_episodes(task: BatchedTask, ids: np.ndarray, rng: np.random.Generator) -> None:
+    sim = task.sim
+    sim.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
+    task.reset(ids, rng)
+    if sim.parameters:
+        sim.set_const(ids)
+    if sim.derived:
+        sim.forward(ids)
+    task.contact_forces[ids] = 0
+    task.after_reset(ids)
+
+
+def _compile(mjcf: str) -> mujoco.MjModel:
+    is_text = "<" in mjcf
+    try:
+        return (mujoco.MjModel.from_xml_string if is_text else mujoco.MjModel.from_xml_path)(mjcf)
+    except ValueError as error:
+        reason = " ".join(str(error).split())
+        raise FatalError(
+            f"MuJoCo cannot load {'the MJCF' if is_text else mjcf}: {reason}"
+        ) from None
 
 
 def _skip_idle_stages(model: mujoco.MjModel) -> None:

@@ -9,9 +9,13 @@ from gymnasium import spaces as gym
 
 from distrl.core.environment import Arrays
 from distrl.core.errors import FatalError
-from distrl.core.spaces import ActionSpace, Box, Discrete, Leaves, Path, Space, Spaces
+from distrl.core.spaces import ActionSpace, Box, Discrete, Leaf, Leaves, Path, Space, Spaces
 
 _NUMBERS = (float, int, np.number, np.bool_, numbers.Real)  # The quickest tests come first.
+OLD_STEP = (
+    "step() must return (observation, reward, terminated, truncated, info). Four values are the "
+    "old gym API: port the environment to gymnasium."
+)
 
 
 def spaces_of(observation: Any, action: Any) -> Spaces:
@@ -41,24 +45,77 @@ def _structure(space: Any, name: str) -> Any:
     )
 
 
+def inferred_space(observation: Any, count: int) -> gym.Space:
+    """The widest space of which `observation` holds `count` values."""
+    if isinstance(observation, dict):
+        return gym.Dict({key: inferred_space(part, count) for key, part in observation.items()})
+    if isinstance(observation, tuple):
+        return gym.Tuple([inferred_space(part, count) for part in observation])
+    array = np.asarray(observation)
+    if array.shape[:1] != (count,):
+        raise FatalError(
+            f"observation() must return one row for each environment. For {count} it returned the "
+            f"shape {array.shape}."
+        )
+    if array.dtype.kind == "f":
+        return gym.Box(-np.inf, np.inf, array.shape[1:], array.dtype.type)
+    limits = (
+        (0, 1) if array.dtype == bool else (np.iinfo(array.dtype).min, np.iinfo(array.dtype).max)
+    )
+    return gym.Box(*limits, array.shape[1:], array.dtype.type)
+
+
+def reset(env: Any, **arguments: Any) -> tuple[Any, Any]:
+    try:
+        result = env.reset(**arguments)
+    except TypeError as error:
+        if "reset() got an unexpected keyword argument" not in str(error):
+            raise
+        raise FatalError(
+            "reset() must take the keyword arguments seed and options. Without them it is the old "
+            "gym API: port the environment to gymnasium."
+        ) from None
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise FatalError(
+            "reset() must return (observation, info). The observation alone is the old gym API: "
+            "port the environment to gymnasium."
+        )
+    return result
+
+
+def column(value: Any, count: int, dtype: type, name: str) -> np.ndarray:
+    """A new array [count], from one such or from a number that holds for all."""
+    array = np.array(value, dtype)
+    if array.shape == (count,):
+        return array
+    if array.ndim:
+        raise FatalError(
+            f"{name} must be one number for each of {count} environments, but has the shape "
+            f"{array.shape}."
+        )
+    return array.repeat(count)
+
+
 def stacked(space: Space, observations: Sequence[Any]) -> Leaves:
     """New arrays [B, ...], from the observations of B environments."""
-    leaves = []
-    for path, leaf in zip(space.paths, space.leaves, strict=True):
-        parts = observations
-        try:
-            for key in path:
-                parts = [part[key] for part in parts]
-        except (LookupError, TypeError):
-            raise missing(path) from None
-        try:
-            array = np.array(parts)
-        except ValueError:
-            array = np.empty(0)
-        if array.shape[1:] != leaf.shape or not len(array) or array.dtype.kind not in "fiub":
-            raise _misfit(path, leaf.shape, parts)
-        leaves.append(array)
-    return tuple(leaves)
+    pairs = zip(space.paths, space.leaves, strict=True)
+    return tuple([stacked_leaf(path, leaf, observations) for path, leaf in pairs])
+
+
+def stacked_leaf(path: Path, leaf: Leaf, observations: Sequence[Any]) -> np.ndarray:
+    parts = observations
+    try:
+        for key in path:
+            parts = [part[key] for part in parts]
+    except (LookupError, TypeError):
+        raise _missing(path) from None
+    try:
+        array = np.array(parts)
+    except ValueError:
+        raise _misfit(path, leaf.shape, parts) from None
+    if array.shape[1:] != leaf.shape or array.dtype.kind not in "fiub":
+        raise _misfit(path, leaf.shape, parts)
+    return array
 
 
 def copied(space: Space, observation: Any, count: int) -> Leaves:
@@ -70,7 +127,7 @@ def copied(space: Space, observation: Any, count: int) -> Leaves:
             for key in path:
                 part = part[key]
         except (LookupError, TypeError):
-            raise missing(path) from None
+            raise _missing(path) from None
         array = np.array(part, order="C")
         if array.shape != (count, *leaf.shape) or array.dtype.kind not in "fiub":
             raise _misfit(path, (count, *leaf.shape), [part])
@@ -78,7 +135,7 @@ def copied(space: Space, observation: Any, count: int) -> Leaves:
     return tuple(leaves)
 
 
-def missing(path: Path) -> FatalError:
+def _missing(path: Path) -> FatalError:
     return FatalError(f"The environment returned no {_name(path)}, which its space has.")
 
 
@@ -109,9 +166,9 @@ def numeric_info(infos: Sequence[Any]) -> Arrays:
     """The scalars in B environments' infos, each [B], with NaN where one has none."""
     columns: dict[str, list[Any]] = {}
     for row, info in enumerate(infos):
-        if info:
+        if info and isinstance(info, dict):
             _gather(info, "", row, len(infos), columns)
-    return {key: np.array(column, np.float64) for key, column in columns.items()}
+    return {key: np.array(entry, np.float64) for key, entry in columns.items()}
 
 
 def _gather(info: Any, prefix: str, row: int, count: int, columns: dict[str, list[Any]]) -> None:
@@ -128,12 +185,14 @@ def _gather(info: Any, prefix: str, row: int, count: int, columns: dict[str, lis
 def batched_info(info: Mapping[Any, Any], count: int, prefix: str = "") -> Iterator[Any]:
     """Named arrays [count], from a vector environment's info, where `_key` says who gave `key`."""
     for key, value in info.items():
+        if key in ("final_obs", "final_info"):
+            continue
         if isinstance(value, dict):
             yield from batched_info(value, count, f"{prefix}{key}/")
         elif isinstance(value, np.ndarray) and _is_number(value, (count,)) and str(key)[0] != "_":
             given = info.get(f"_{key}")
-            column = value.astype(np.float64) if given is None else np.where(given, value, np.nan)
-            yield f"{prefix}{key}", column
+            entry = value.astype(np.float64) if given is None else np.where(given, value, np.nan)
+            yield f"{prefix}{key}", entry
 
 
 def _is_number(array: np.ndarray, shape: tuple[int, ...]) -> bool:

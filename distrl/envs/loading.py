@@ -1,70 +1,87 @@
 """Finds an environment by name, and picks the fastest simulator that reproduces it."""
 
 import contextlib
+import dataclasses
 import difflib
-import importlib
 import logging
-import traceback
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 import mujoco
-from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
+import numpy as np
+from gymnasium.envs.classic_control import CartPoleEnv
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
+from distrl.core import importing
 from distrl.core.env_config import EnvConfig
 from distrl.core.environment import Environments, Task
 from distrl.core.errors import FatalError
-from distrl.envs import conversion
-from distrl.envs.batched import BatchedTask
-from distrl.envs.mujoco_tasks import TASKS
-from distrl.envs.stock import StockEnvironments
+from distrl.core.spaces import MASK
+from distrl.envs import atari, batched, conversion, masks, mujoco_tasks, rendering
+from distrl.envs.batched import BatchedEnvironments, BatchedTask
+from distrl.envs.cartpole import CartPoles
+from distrl.envs.factory import Factory
+from distrl.envs.stock import StockEnvironments, unwrapped_limit
+from distrl.envs.vector import VectorEnvironments
 
 MUJOCO_VERSION = mujoco.__version__
-_REPRODUCED_WRAPPERS = (gymnasium.wrappers.TimeLimit, gymnasium.wrappers.OrderEnforcing)
+_PROBED = 2  # Environments in a trial batch. One would hide a missing batch dimension.
+
+Tick = Callable[[], None]
 
 
 def load(config: EnvConfig, *, stock: bool = False, render: bool = False) -> Task:
-    """Makes one environment to learn its spaces. `stock` rules out the batched simulator."""
-    name, kwargs = config.env_name, config.env_kwargs or {}
-    env_id = resolve(name)
+    """Makes one environment to learn its spaces. `stock` rules out distrl's faster equivalents."""
+    source = resolve(config.env_name)
     # Left alone, MuJoCo prints its warnings and writes a log into the working directory.
     mujoco.set_mju_user_warning(logging.getLogger("mujoco").warning)
-    with contextlib.closing(_make(env_id, kwargs)) as probe:
-        spaces = conversion.spaces_of(probe.observation_space, probe.action_space)
-        batched = None if stock else _batched_task_for(probe)
-        max_episode_steps = config.max_episode_steps or gymnasium.spec(env_id).max_episode_steps
+    if isinstance(source, EnvSpec) and atari.is_game(source, config):
+        return atari.load(source, config, render)
+    if render:
+        rendering.choose_gl()
+    factory = Factory(source, config, render)
+    probe = factory(range(_PROBED))
+    if isinstance(probe, BatchedTask | gymnasium.vector.VectorEnv):
+        with contextlib.closing(probe):
+            if not factory.takes_count or probe.num_envs != _PROBED:
+                raise FatalError(
+                    f"{config.env_name} must take a num_envs argument, and make that many."
+                )
+            kind = _robots if isinstance(probe, BatchedTask) else _vectorized
+            task = kind(config, factory, probe, render)
+    else:
+        task = _singles(config, factory, probe, stock, render)
+    limit = config.max_episode_steps or task.max_episode_steps
+    return dataclasses.replace(task, max_episode_steps=limit)
 
-    def make(indices: range, tick: Callable[[], None]) -> Environments:
-        if batched:
-            return batched(_make(env_id, kwargs).unwrapped, len(indices))
-        envs = []
-        for _ in indices:
-            envs.append(_make(env_id, kwargs))
-            tick()
-        return StockEnvironments(envs, spaces, tick)
 
-    simulator = "mujoco.batch" if batched else "gymnasium"
-    return Task(name, spaces, simulator, make, max_episode_steps)
-
-
-def resolve(name: str) -> str:
-    """The registered id that `name` stands for, after importing the module it names."""
+def resolve(name: str) -> EnvSpec | Callable:
+    """The registered environment or the factory that `name` stands for. Nothing is made."""
     module, _, env_id = name.rpartition(":")
-    if module:
-        _import(module, name)
+    flag = f"--env_name={name}"
+    # The module's own names come first, or its class Ant would be taken for gymnasium's Ant-v5.
+    if module and hasattr(importing.import_module(module, flag), env_id.partition(".")[0]):
+        found = importing.import_object(name, flag)
+        if not callable(found):
+            raise FatalError(f"{flag} must name a function or class, not a {type(found).__name__}.")
+        return found
+    if env_id.upper().startswith("ALE/") or "NoFrameskip-" in env_id:
+        atari.import_emulator(name)
     newest = _newest_version(env_id)
     spec = gymnasium.registry.get(env_id)
     # Gymnasium keeps retired MuJoCo versions registered, with a function that only raises.
     retired = spec and getattr(spec.entry_point, "__module__", "") == "gymnasium.envs"
     if spec and not retired:
-        return env_id
+        return spec
     if newest and parse_env_id(env_id)[2] is None:
-        return newest
+        return gymnasium.registry[newest]
     by_lower_case = {known.lower(): known for known in gymnasium.registry}
     close = difflib.get_close_matches(env_id.lower(), by_lower_case, n=1)
     nearest = newest or (close and _newest_version(by_lower_case[close[0]]))
-    hint = f"Did you mean {nearest}?" if nearest else "Name your own as module:Name-v0."
+    hint = f"Did you mean {nearest}?" if nearest else "Name your own as module:factory."
+    if module and not newest:
+        hint = f"{module} neither defines nor registers it.{f' {hint}' if nearest else ''}"
     raise FatalError(f"{'Retired' if retired else 'Unknown'} environment {name!r}. {hint}")
 
 
@@ -77,38 +94,88 @@ def _newest_version(env_id: str) -> str | None:
     return None if version is None else get_env_id(namespace, base_name, version)
 
 
-def _import(module: str, name: str) -> None:
-    if not all(part.isidentifier() for part in module.split(".")):
-        raise FatalError(f"--env_name={name}: {module!r} is not the name of a Python module.")
-    try:
-        importlib.import_module(module)
-    except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
-            raise FatalError(
-                f"--env_name={name}: no module {module!r} in this folder or on PYTHONPATH."
-            ) from None
-        frames = [
-            f
-            for f in traceback.extract_tb(error.__traceback__)[1:]
-            if "importlib" not in f.filename
-        ]
-        details = "".join([*traceback.format_list(frames), *traceback.format_exception_only(error)])
-        raise FatalError(f"Importing {module} failed:\n{details.rstrip()}") from None
+def _singles(config: EnvConfig, factory: Factory, made: Any, stock: bool, render: bool) -> Task:
+    def one(index: int) -> Any:
+        return unwrapped_limit(factory(range(index, index + 1)), config)[0]
+
+    def make(indices: range, tick: Tick) -> Environments:
+        envs = []
+        for index in indices:
+            envs.append(one(index))
+            tick()
+        return StockEnvironments(envs, spaces, tick)
+
+    def make_batched(indices: range, tick: Tick) -> Environments:
+        return BatchedEnvironments(equivalent(one(0), len(indices)), spaces)
+
+    def make_cartpoles(indices: range, tick: Tick) -> Environments:
+        return VectorEnvironments(CartPoles(probe, len(indices)), spaces, tick)
+
+    probe, limit = unwrapped_limit(made, config)
+    with contextlib.closing(probe):
+        spaces = conversion.spaces_of(probe.observation_space, probe.action_space)
+        task = Task(config.env_name, spaces, "gymnasium", make, limit, _frames_per_sec(probe))
+        _, info = conversion.reset(probe, seed=0)
+        if render:
+            if isinstance(getattr(probe.unwrapped, "model", None), mujoco.MjModel):
+                rendering.require_gl()
+            rendering.checked(probe.render())
+        alike = not (stock or factory.takes_index or probe.render_mode == "human")
+        if alike and (equivalent := mujoco_tasks.equivalent_of(probe, lambda: one(0), spaces)):
+            return dataclasses.replace(task, simulator="mujoco.batch", make=make_batched)
+        if alike and factory.is_registered and type(probe) is CartPoleEnv and not render:
+            return dataclasses.replace(task, simulator="gymnasium.vector", make=make_cartpoles)
+        return _with_masks(task, info, probe.has_wrapper_attr(masks.METHOD))
 
 
-def _make(env_id: str, kwargs: dict[str, Any]) -> gymnasium.Env:
-    try:
-        return gymnasium.make(env_id, -1, disable_env_checker=True, **kwargs)
-    except gymnasium.error.DependencyNotInstalled as error:
-        raise FatalError(f"{env_id} needs a package that is missing: {error}") from None
+def _vectorized(config: EnvConfig, factory: Factory, probe: Any, render: bool) -> Task:
+    def make(indices: range, tick: Tick) -> Environments:
+        return VectorEnvironments(factory(indices), spaces, tick)
+
+    spaces = conversion.spaces_of(probe.single_observation_space, probe.single_action_space)
+    trial = VectorEnvironments(probe, spaces, lambda: None)
+    _, info = conversion.reset(probe, seed=0)
+    if render:
+        trial.render()
+    limit = getattr(probe, "max_episode_steps", None)
+    task = Task(config.env_name, spaces, "gymnasium.vector", make, limit, _frames_per_sec(probe))
+    return _with_masks(task, info, trial.has_mask_method(probe))
 
 
-def _batched_task_for(env: Any) -> type[BatchedTask] | None:
-    """None for a subclass, a wrapper, rendering, or a model with state outside MuJoCo's own."""
-    while type(env) in _REPRODUCED_WRAPPERS:
-        env = env.env
-    module = type(env).__module__.removeprefix("gymnasium.envs.mujoco.")
-    task = TASKS.get(f"{module}.{type(env).__name__}")
-    if task is None or env.render_mode == "human" or env.model.nplugin:
-        return None
-    return None if env.model.opt.enableflags else task
+def _robots(config: EnvConfig, factory: Factory, probe: Any, render: bool) -> Task:
+    def make(indices: range, tick: Tick) -> Environments:
+        task = factory(indices)
+        for field in fields:  # From the start, so that the first step is like any other.
+            task.sim.bind(field)
+        return BatchedEnvironments(task, spaces)
+
+    if render:
+        rendering.require_gl()
+    batched.start_episodes(probe, np.arange(_PROBED), np.random.default_rng(0))
+    observation = conversion.inferred_space(probe.observation(), _PROBED)
+    spaces = conversion.spaces_of(observation, probe.action_space)
+    idle = spaces.action.for_env(np.zeros((_PROBED, spaces.action.width), np.float32))
+    BatchedEnvironments(probe, spaces).step(idle)
+    fields = list(probe.sim.derived)
+    task = Task(
+        config.env_name, spaces, "mujoco.batch", make, probe.max_episode_steps, 1 / probe.dt
+    )
+    return _with_masks(task, {}, has_method=False)
+
+
+def _with_masks(task: Task, first_info: dict[str, Any], has_method: bool) -> Task:
+    def make(indices: range, tick: Tick) -> Any:
+        envs: Any = task.make(indices, tick)
+        if not apart:
+            return masks.Masked(envs, spaces, None)
+        return masks.Masked(envs, spaces, envs.masks_in_info if in_info else envs.masks_by_method)
+
+    masks.validate(task.spaces)
+    in_info, has_choices = MASK in first_info, len(task.spaces.action.options) > 0
+    apart = has_choices and task.spaces.mask is None and (in_info or has_method)
+    spaces = masks.added_to(task.spaces) if apart else task.spaces
+    return task if spaces.mask is None else dataclasses.replace(task, spaces=spaces, make=make)
+
+
+def _frames_per_sec(env: Any) -> float:
+    return float(env.metadata.get("render_fps") or Task.frames_per_sec)

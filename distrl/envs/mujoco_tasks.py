@@ -1,14 +1,69 @@
 """Gymnasium's MuJoCo v5 tasks, for a whole batch at once. Tests hold each to the original."""
 
+import abc
+import logging
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
-from distrl.envs.batched import BatchedTask
+from distrl.core.environment import Arrays
+from distrl.core.errors import FatalError
+from distrl.core.spaces import Spaces
+from distrl.envs.batched import BatchedEnvironments, BatchedTask, Outcome
+
+logger = logging.getLogger(__name__)
 
 Pair = tuple[np.ndarray, np.ndarray]
-Outcome = tuple[np.ndarray, np.ndarray | bool]
+_TRIAL_STEPS = 20
 
 
-class _NoisyStart(BatchedTask):
+class _Reproduced(BatchedTask):
+    """The model and every constant come from `env`, a `MujocoEnv` that is never stepped."""
+
+    derived_fields: tuple[str, ...] = ()  # MjData fields read, besides the state.
+
+    def __init__(self, env: Any, num_envs: int) -> None:
+        super().__init__(num_envs, env.model, env.frame_skip)
+        self.env = env
+        for field in self.derived_fields:
+            self.sim.bind(field)
+        view = env.mujoco_renderer
+        self.camera = {"default_cam_config": view.default_cam_config, "camera_id": view.camera_id}
+        # Saved, not recomputed: derived positions lag the state by one substep.
+        self._position = np.zeros(num_envs)
+
+    @abc.abstractmethod
+    def initial_state(self, count: int, rng: np.random.Generator) -> Pair:
+        """Random `qpos` and `qvel` for `count` new episodes."""
+
+    def position(self) -> np.ndarray:
+        """How far each robot has come."""
+        return self.qpos[:, 0].copy()
+
+    def velocity(self) -> np.ndarray:
+        """The rate at which `position` changed since the last call."""
+        before, self._position = self._position, self.position()
+        return (self._position - before) / self.dt
+
+    def reset(self, ids: np.ndarray, rng: np.random.Generator) -> None:
+        self.qpos[ids], self.qvel[ids] = self.initial_state(len(ids), rng)
+
+    def after_reset(self, ids: np.ndarray) -> None:
+        self._position[ids] = self.position()[ids]
+
+    def save_state(self) -> Arrays:
+        return {"physics": self.sim.state.copy(), "position": self._position.copy()}
+
+    def load_state(self, state: Arrays) -> None:
+        self.sim.state[:] = state["physics"]
+        self._position[:] = state["position"]
+
+    def close(self) -> None:
+        self.env.close()
+
+
+class _NoisyStart(_Reproduced):
     """Episodes start near the model's own pose."""
 
     normal_velocity_noise = False
@@ -29,23 +84,30 @@ class _Runner(_NoisyStart):
     def observation(self) -> np.ndarray:
         return _join(self.pose(), self.qvel)
 
-    def outcome(self, velocity: np.ndarray) -> Outcome:
-        return self.running_reward(velocity), False
+    def outcome(self) -> Outcome:
+        reward, info = self.running_reward()
+        return reward, False, info
 
     def pose(self) -> np.ndarray:
         hidden = self.ground_coordinates * self.env._exclude_current_positions_from_observation
         return self.qpos[:, hidden:]
 
-    def running_reward(self, velocity: np.ndarray) -> np.ndarray:
-        return self.env._forward_reward_weight * velocity - self.control_cost()
+    def running_reward(self) -> tuple[np.ndarray, Arrays]:
+        velocity = self.velocity()
+        forward, control = self.env._forward_reward_weight * velocity, self.control_reward()
+        info = {"x_velocity": velocity, "reward_forward": forward, "reward_ctrl": control}
+        return forward + control, info
 
-    def control_cost(self) -> np.ndarray:
-        return self.env._ctrl_cost_weight * _squared_norm(self.ctrl)
+    def control_reward(self) -> np.ndarray:
+        return -self.env._ctrl_cost_weight * _squared_norm(self.ctrl)
 
-    def if_healthy(self, healthy: np.ndarray, reward: np.ndarray) -> Outcome:
+    def if_healthy(self, healthy: np.ndarray, contact_cost: np.ndarray | None = None) -> Outcome:
         """Adds the pay for staying upright, and ends the episodes of those that did not."""
-        terminated = ~healthy & bool(self.env._terminate_when_unhealthy)
-        return reward + self.env._healthy_reward * healthy, terminated
+        reward, info = self.running_reward()
+        if contact_cost is not None:
+            reward, info["reward_contact"] = reward - contact_cost, -contact_cost
+        info["reward_survive"] = survival = self.env._healthy_reward * healthy
+        return reward + survival, ~healthy & bool(self.env._terminate_when_unhealthy), info
 
 
 class HalfCheetah(_Runner):
@@ -60,8 +122,8 @@ class Walker2d(_Runner):
     def observation(self) -> np.ndarray:
         return _join(self.pose(), self.qvel.clip(-10, 10))
 
-    def outcome(self, velocity: np.ndarray) -> Outcome:
-        return self.if_healthy(self.healthy(), self.running_reward(velocity))
+    def outcome(self) -> Outcome:
+        return self.if_healthy(self.healthy())
 
     def healthy(self) -> np.ndarray:
         high_enough = _between(self.qpos[:, 1], self.env._healthy_z_range)
@@ -87,12 +149,12 @@ class Ant(_Runner):
         forces = [self._forces()[:, 1:]] if self.env._include_cfrc_ext_in_observation else []
         return _join(self.pose(), self.qvel, *forces)
 
-    def outcome(self, velocity: np.ndarray) -> Outcome:
+    def outcome(self) -> Outcome:
         (lowest, highest), height = self.env._healthy_z_range, self.qpos[:, 2]
         finite = np.isfinite(_join(self.qpos, self.qvel)).all(axis=1)
         contact_cost = self.env._contact_cost_weight * _squared_norm(self._forces())
         healthy = finite & (lowest <= height) & (height <= highest)
-        return self.if_healthy(healthy, self.running_reward(velocity) - contact_cost)
+        return self.if_healthy(healthy, contact_cost)
 
     def _forces(self) -> np.ndarray:
         return self.contact_forces.clip(*self.env._contact_force_range)
@@ -122,26 +184,28 @@ class Humanoid(_HumanoidBody):
         mass = self.env.model.body_mass
         return (self.sim.xipos[:, :, 0] * mass).sum(axis=1) / mass.sum()
 
-    def outcome(self, velocity: np.ndarray) -> Outcome:
+    def outcome(self) -> Outcome:
         cost = self.contact_cost(self.env._contact_cost_weight, self.env._contact_cost_range)
         healthy = _between(self.qpos[:, 2], self.env._healthy_z_range)
-        return self.if_healthy(healthy, self.running_reward(velocity) - cost)
+        return self.if_healthy(healthy, cost)
 
 
 class HumanoidStandup(_HumanoidBody):
-    def outcome(self, velocity: np.ndarray) -> Outcome:
+    def outcome(self) -> Outcome:
         cost = self.contact_cost(self.env._impact_cost_weight, self.env._impact_cost_range)
         height_reward = self.qpos[:, 2] / self.env.model.opt.timestep
-        return 1 + height_reward - self.control_cost() - cost, False
+        control = self.control_reward()
+        info = {"reward_linup": height_reward, "reward_quadctrl": control, "reward_impact": -cost}
+        return 1 + height_reward + control - cost, False, info
 
 
 class InvertedPendulum(_NoisyStart):
     def observation(self) -> np.ndarray:
         return _join(self.qpos, self.qvel)
 
-    def outcome(self, velocity: np.ndarray) -> Outcome:
+    def outcome(self) -> Outcome:
         upright = np.isfinite(self.observation()).all(axis=1) & (np.abs(self.qpos[:, 1]) <= 0.2)
-        return upright.astype(float), ~upright
+        return upright, ~upright, {"reward_survive": upright}
 
 
 class InvertedDoublePendulum(_NoisyStart):
@@ -153,15 +217,17 @@ class InvertedDoublePendulum(_NoisyStart):
         clipped = _join(self.qvel, self.sim.qfrc_constraint[:, :1]).clip(-10, 10)
         return _join(cart, np.sin(angles), np.cos(angles), clipped)
 
-    def outcome(self, velocity: np.ndarray) -> Outcome:
+    def outcome(self) -> Outcome:
         tip_x, _, tip_height = self.sim.site_xpos[:, 0].T
         fallen = tip_height <= 1
         distance_cost = 0.01 * tip_x**2 + (tip_height - 2) ** 2
         speed_cost = 1e-3 * self.qvel[:, 1] ** 2 + 5e-3 * self.qvel[:, 2] ** 2
-        return self.env._healthy_reward * ~fallen - distance_cost - speed_cost, fallen
+        survival = self.env._healthy_reward * ~fallen
+        info = {"distance_penalty": -distance_cost, "velocity_penalty": -speed_cost}
+        return survival - distance_cost - speed_cost, fallen, info | {"reward_survive": survival}
 
 
-class _Arm(BatchedTask):
+class _Arm(_Reproduced):
     """An arm, and things to reach that start at rest."""
 
     derived_fields = ("xpos",)
@@ -172,8 +238,8 @@ class _Arm(BatchedTask):
     def distance(self, body: str, other: str) -> np.ndarray:
         return np.sqrt(_squared_norm(self.at(body) - self.at(other)))
 
-    def control_cost(self) -> np.ndarray:
-        return self.env._reward_control_weight * _squared_norm(self.ctrl)
+    def control_reward(self) -> np.ndarray:
+        return -self.env._reward_control_weight * _squared_norm(self.ctrl)
 
     def initial_velocity(self, count: int, at_rest: int, rng: np.random.Generator) -> np.ndarray:
         qvel = self.env.init_qvel + rng.uniform(-0.005, 0.005, (count, self.env.model.nv))
@@ -192,9 +258,10 @@ class Reacher(_Arm):
         gap = self.at("fingertip") - self.at("target")
         return _join(np.cos(angles), np.sin(angles), target, self.qvel[:, :2], gap[:, :2])
 
-    def outcome(self, velocity: np.ndarray) -> Outcome:
-        miss = self.env._reward_dist_weight * self.distance("fingertip", "target")
-        return -miss - self.control_cost(), False
+    def outcome(self) -> Outcome:
+        miss = -self.env._reward_dist_weight * self.distance("fingertip", "target")
+        control = self.control_reward()
+        return miss + control, False, {"reward_dist": miss, "reward_ctrl": control}
 
 
 class Pusher(_Arm):
@@ -208,14 +275,16 @@ class Pusher(_Arm):
         places = map(self.at, ("tips_arm", "object", "goal"))
         return _join(self.qpos[:, :7], self.qvel[:, :7], *places)
 
-    def outcome(self, velocity: np.ndarray) -> Outcome:
-        miss = self.env._reward_dist_weight * self.distance("object", "goal")
-        reach = self.env._reward_near_weight * self.distance("object", "tips_arm")
-        return -miss - reach - self.control_cost(), False
+    def outcome(self) -> Outcome:
+        miss = -self.env._reward_dist_weight * self.distance("object", "goal")
+        reach = -self.env._reward_near_weight * self.distance("object", "tips_arm")
+        control = self.control_reward()
+        info = {"reward_dist": miss, "reward_near": reach, "reward_ctrl": control}
+        return miss + reach + control, False, info
 
 
 # By the module and name of the gymnasium class that each reproduces.
-TASKS: dict[str, type[BatchedTask]] = {
+TASKS: dict[str, type[_Reproduced]] = {
     "ant_v5.AntEnv": Ant,
     "half_cheetah_v5.HalfCheetahEnv": HalfCheetah,
     "hopper_v5.HopperEnv": Hopper,
@@ -228,6 +297,34 @@ TASKS: dict[str, type[BatchedTask]] = {
     "swimmer_v5.SwimmerEnv": Swimmer,
     "walker2d_v5.Walker2dEnv": Walker2d,
 }
+
+
+def equivalent_of(env: Any, make_another: Callable[[], Any], spaces: Spaces) -> Any:
+    """The class that reproduces `env`, which is used up in finding out.
+
+    None for a subclass, a wrapper, a model with state outside MuJoCo's own, or a failed trial.
+    """
+    module = type(env).__module__.removeprefix("gymnasium.envs.mujoco.")
+    task = TASKS.get(f"{module}.{type(env).__name__}")
+    if task is None or env.model.nplugin or env.model.opt.enableflags:
+        return None
+    try:
+        if _agree(env, BatchedEnvironments(task(make_another(), 1), spaces), spaces):
+            return task
+    except (FatalError, LookupError, ValueError):
+        pass  # The model lacks something that the batched task reads.
+    logger.warning("The batched %s differs from this one, so gymnasium steps it.", task.__name__)
+    return None
+
+
+def _agree(env: Any, batch: BatchedEnvironments, spaces: Spaces) -> bool:
+    env.np_random, rng = np.random.default_rng(0), np.random.default_rng(0)
+    pairs = [(env.reset()[0], batch.reset(np.arange(1), rng)[0][0])]
+    for flat in rng.uniform(-0.3, 0.3, (_TRIAL_STEPS, 1, spaces.action.width)):
+        action = spaces.action.for_env(flat)
+        theirs, ours = env.step(action[0][0]), batch.step(action)
+        pairs += [(theirs[0], ours.observation[0][0]), (theirs[1:3], np.ravel(ours[1:3]))]
+    return all(np.allclose(theirs, ours, rtol=1e-5, atol=1e-5) for theirs, ours in pairs)
 
 
 def _rows(array: np.ndarray) -> np.ndarray:

@@ -1,0 +1,32 @@
+"""Try an environment out: its contract, its speed and exact resume."""
+
+import dataclasses
+import sys
+
+from distrl.bin.flags import Command, Given, section
+from distrl.core import settings
+from distrl.core.env_config import EnvConfig
+from distrl.core.settings import setting
+from distrl.launch import runtime
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    num_envs: int = setting(8, "Environments to step together.", at_least=1, at_most=65_536)
+    seed: int = setting(0, "Seed of the environments and the actions.", at_least=0)
+    step_timeout_secs: float = setting(60.0, "Longest that one call may block.", at_least=1)
+
+
+def main(given: Given) -> None:
+    config = EnvConfig(**settings.pick(EnvConfig, given))
+    options = Options(**settings.pick(Options, given))
+    runtime.run("distrl.launch.check", "check", config, *dataclasses.astuple(options))
+
+
+_NAME = dataclasses.replace(section(EnvConfig, "env_name")[0], default=None)
+_OTHERS = section(EnvConfig, "env_kwargs", "eval_env_kwargs", "max_episode_steps")
+_FLAGS = {"Environment": [_NAME, *_OTHERS], "Trial": section(Options)}
+COMMAND = Command("check", __doc__, _FLAGS, main, required=("env_name",))
+
+if __name__ == "__main__":
+    COMMAND(sys.argv[1:])

@@ -1,0 +1,259 @@
+"""Looks for every way in which an environment breaks its contract."""
+
+import contextlib
+import copy
+import dataclasses
+import hashlib
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from distrl.core.env_config import EnvConfig
+from distrl.core.environment import Environments, Task
+from distrl.core.errors import FatalError
+from distrl.core.spaces import Discrete, Leaf, Leaves, Space, Spaces
+from distrl.envs import atari, conversion, loading, py_environment
+from distrl.envs.factory import Factory
+from distrl.envs.stock import per_env, unwrapped_limit
+
+_MAX_STEPS, _MAX_SECS = 1000, 2.0  # Of each run through the environments.
+_RAW_STEPS = 5
+
+
+@dataclasses.dataclass
+class Report:
+    """A field is None where a violation kept it from being found out."""
+
+    task: Task | None = None
+    steps_per_sec: float | None = None
+    env_steps: int = 0
+    episodes: int = 0
+    exact_resume: bool | None = None
+    info_keys: set[str] = dataclasses.field(default_factory=set)
+    violations: dict[str, str] = dataclasses.field(default_factory=dict)  # One of each kind.
+
+    def add(self, text: str, kind: str = "") -> None:
+        self.violations.setdefault(kind or text, text)
+
+    @contextlib.contextmanager
+    def noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except FatalError as error:
+            self.add(str(error))
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"in {frame.name} at {frame.filename}:{frame.lineno}"
+            self.add(f"{type(error).__name__} was raised {place}: {error}", place)
+
+
+def audit(config: EnvConfig, count: int, seed: int, tick: Callable[[], None]) -> Report:
+    report, source = Report(), loading.resolve(config.env_name)
+    if not (
+        isinstance(source, gymnasium.envs.registration.EnvSpec) and atari.is_game(source, config)
+    ):
+        factory = Factory(source, config, render=False)
+        with report.noting_errors():
+            _examine_calls(factory, config, report, tick)
+    with report.noting_errors():
+        report.task = task = loading.load(config)
+        tick()
+        _examine_runs(task, count, seed, report, tick)
+    if report.task and config.eval_env_kwargs:
+        with report.noting_errors():
+            if str(loading.load(config.for_evaluation()).spaces) != str(report.task.spaces):
+                report.add("--eval_env_kwargs changes the spaces, which must be those of training.")
+    return report
+
+
+def _examine_calls(
+    factory: Factory, config: EnvConfig, report: Report, tick: Callable[[], None]
+) -> None:
+    """Calls a single environment directly, and so gets past what would stop a run."""
+    if factory.takes_count:
+        return
+    made = factory(range(1))
+    if not (isinstance(made, gymnasium.Env) or py_environment.is_one(made)):
+        return
+    with contextlib.closing(unwrapped_limit(made, config)[0]) as env:
+        spaces = conversion.spaces_of(env.observation_space, env.action_space)
+        first = _first_observation(env, spaces.observation, report)
+        tick()
+        with contextlib.closing(unwrapped_limit(factory(range(1, 2)), config)[0]) as other:
+            before = repr(first)
+            _first_observation(other, spaces.observation, report)
+            _examine_steps(other, spaces, report, tick)
+            if repr(first) != before:
+                report.add("Two environments share one observation array. Give each its own.")
+
+
+def _first_observation(env: Any, space: Space, report: Report) -> Any:
+    with report.noting_errors():
+        conversion.reset(env, seed=0)
+    result = env.reset()
+    has_info = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
+    observation = result[0] if has_info else result
+    _examine_raw(observation, space, report)
+    return observation
+
+
+def _examine_steps(env: Any, spaces: Spaces, report: Report, tick: Callable[[], None]) -> None:
+    rng = np.random.default_rng(0)
+    # Masks are not known here, so a step may be refused as illegal. A run would show a real error.
+    for _ in range(_RAW_STEPS):
+        (action,) = per_env(spaces.action.unflatten(_random_action(spaces, None, 1, rng)))
+        try:
+            result = env.step(action)
+        except Exception:
+            return
+        tick()
+        if not isinstance(result, tuple) or len(result) != 5:
+            report.add(conversion.OLD_STEP)
+        if not isinstance(result, tuple) or len(result) < 4:
+            return
+        observation, reward, *flags, info = result
+        _examine_raw(observation, spaces.observation, report)
+        if np.shape(reward) or np.asarray(reward).dtype.kind not in "fiub":
+            report.add(f"step() must return one number as reward, not {reward!r}.", "reward")
+        if not all(np.asarray(flag).dtype == bool and not np.shape(flag) for flag in flags):
+            report.add(f"terminated and truncated must be booleans, not {flags}.", "flags")
+        if not isinstance(info, dict):
+            report.add(f"info must be a dict, not a {type(info).__name__}.")
+        if any(map(np.any, flags)):
+            return
+
+
+def _examine_raw(observation: Any, space: Space, report: Report) -> None:
+    for path, name, leaf in zip(space.paths, space.names("observation"), space.leaves, strict=True):
+        with report.noting_errors():
+            _examine_leaf(name, leaf, conversion.stacked_leaf(path, leaf, [observation]), report)
+
+
+def _examine_leaf(name: str, leaf: Leaf, values: np.ndarray, report: Report) -> None:
+    declared, found = leaf.low.dtype, values.dtype
+    if not (found.kind in "iub" if isinstance(leaf, Discrete) else np.can_cast(found, declared)):
+        report.add(f"{name} has the dtype {found}, but its space has {declared}.", f"{name} dtype")
+    if not np.isfinite(values).all():
+        report.add(f"{name} holds a NaN or an infinity.")
+    elif declared.kind == "f":
+        values = values.astype(declared)
+    if (outside := (values < leaf.low) | (values > leaf.high)).any():
+        row, *where = np.argwhere(outside)[0].tolist()
+        at = tuple(where)
+        report.add(
+            f"{name}{where or ''} is {values[row][at]:g}, outside its space's range of "
+            f"{leaf.low[at]:g} to {leaf.high[at]:g}.",
+            f"{name} range",
+        )
+
+
+def _examine_runs(
+    task: Task, count: int, seed: int, report: Report, tick: Callable[[], None]
+) -> None:
+    def new() -> contextlib.closing[Environments]:
+        return contextlib.closing(task.make(range(count), tick))
+
+    with new() as envs:
+        run = _Run(task, envs, count, seed, report, tick)
+        trace: list[bytes] = []
+        while len(trace) < _MAX_STEPS and run.secs < _MAX_SECS:
+            trace.append(run.step())
+        report.env_steps, report.episodes = len(trace) * count, run.episodes
+        report.steps_per_sec = report.env_steps / run.secs
+    half = len(trace) // 2
+    with new() as envs:
+        run = _Run(task, envs, count, seed, report, tick)
+        again = [run.step() for _ in trace[:half]]
+        state, saved = envs.save(), run.fork()
+        again += [run.step() for _ in trace[half:]]
+    if again != trace:
+        report.add(
+            "The same seed and actions gave different results. Call super().reset(seed=seed), and "
+            "draw all randomness from self.np_random (in a BatchedTask, from rng or self.rng)."
+        )
+    report.exact_resume = bool(state) and again == trace
+    if report.exact_resume:
+        with new() as saved.envs:
+            saved.envs.restore(state)
+            if [saved.step() for _ in trace[half:]] != trace[half:]:
+                report.exact_resume = False
+                report.add(
+                    "A restored environment went on differently: its saved state lacks something."
+                )
+
+
+class _Run:
+    """Plays random legal actions, resetting as training does."""
+
+    def __init__(
+        self,
+        task: Task,
+        envs: Environments,
+        count: int,
+        seed: int,
+        report: Report,
+        tick: Callable[[], None],
+    ) -> None:
+        self.envs, self.secs, self.episodes = envs, 0.0, 0
+        self._task, self._report, self._tick = task, report, tick
+        self._rng, self._age = np.random.default_rng(seed), np.zeros(count, int)
+        self._observation = self._examined(envs.reset(np.arange(count), self._rng, reseed=True))
+
+    def fork(self) -> "_Run":
+        """A copy that can go on from here, once it is given environments."""
+        other = copy.copy(self)
+        other._rng, other._age = copy.deepcopy((self._rng, self._age))
+        return other
+
+    def step(self) -> bytes:
+        """Returns a digest of all that happened."""
+        spaces = self._task.spaces
+        mask = None if spaces.mask is None else self._observation[spaces.mask]
+        action = _random_action(spaces, mask, len(self._age), self._rng)
+        step = self._timed(self.envs.step, action)
+        self._observation = self._examined(step.observation)
+        self._report.info_keys.update(step.info)
+        if not np.isfinite(step.reward).all():
+            self._report.add("A reward is a NaN or an infinity.")
+        digest = hashlib.sha256(b"".join(map(np.ndarray.tobytes, (*step[0], *step[1:4]))))
+        self._age += 1
+        too_old = self._age >= (self._task.max_episode_steps or np.inf)
+        if len(ids := np.flatnonzero(step.terminated | step.truncated | too_old)):
+            firsts = self._examined(self._timed(self.envs.reset, ids, self._rng))
+            for leaf, first in zip(self._observation, firsts, strict=True):
+                leaf[ids] = first
+                digest.update(first.tobytes())
+            self._age[ids] = 0
+            self.episodes += len(ids)
+        return digest.digest()
+
+    def _timed(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        start = time.perf_counter()
+        result = call(*arguments)
+        self.secs += time.perf_counter() - start
+        self._tick()
+        return result
+
+    def _examined(self, observation: Leaves) -> Leaves:
+        space = self._task.spaces.observation
+        for parts in zip(space.names("observation"), space.leaves, observation, strict=True):
+            _examine_leaf(*parts, self._report)
+        return observation
+
+
+def _random_action(
+    spaces: Spaces, mask: np.ndarray | None, count: int, rng: np.random.Generator
+) -> Leaves:
+    bounds, options = spaces.action.bounds, spaces.action.options
+    low = np.where(np.isfinite(bounds.low), bounds.low, np.minimum(bounds.high, 1) - 2)
+    high = np.where(np.isfinite(bounds.high), bounds.high, np.maximum(low, -1) + 2)
+    scores = 1 + rng.random((count, options.sum()))
+    if mask is not None:
+        scores *= mask.reshape(count, -1) != 0
+    choices = [part.argmax(axis=1) for part in np.split(scores, options.cumsum(), axis=1)[:-1]]
+    flat = np.column_stack([rng.uniform(low, high, (count, bounds.size)), *choices])
+    return spaces.action.for_env(flat.astype(np.float32))

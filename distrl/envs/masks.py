@@ -1,0 +1,89 @@
+"""Which discrete actions are legal."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from distrl.core.environment import Step
+from distrl.core.errors import FatalError
+from distrl.core.spaces import MASK, Discrete, Leaves, Space, Spaces
+
+METHOD = "action_masks"
+
+# The latest masks of the environments with these ids, as each gave it; None where one gave none.
+Source = Callable[[np.ndarray], list[Any]]
+
+
+def added_to(spaces: Spaces) -> Spaces:
+    """With the mask as one more leaf of the observation. The other leaves keep their order."""
+    size, structure = spaces.action.options.sum(), spaces.observation.structure
+    others = structure if isinstance(structure, dict) else {"observation": structure}
+    mask = Discrete(np.zeros(size, np.int8), np.ones(size, np.int8))
+    return dataclasses.replace(spaces, observation=Space({**others, MASK: mask}))
+
+
+def validate(spaces: Spaces) -> None:
+    size, observation = spaces.action.options.sum(), spaces.observation
+    for path, leaf in zip(observation.paths, observation.leaves, strict=True):
+        if size and path[:1] == (MASK,) and (len(path) > 1 or leaf.size != size):
+            raise _wrong_size("is nested" if len(path) > 1 else f"has {leaf.size} entries", size)
+
+
+def flat(mask: Any, size: int) -> np.ndarray:
+    flags = _flags(mask)
+    if flags.size != size:
+        raise _wrong_size(f"has {flags.size} entries", size)
+    return flags
+
+
+def _flags(mask: Any) -> np.ndarray:
+    if isinstance(mask, dict):
+        mask = [mask[key] for key in sorted(mask)]
+    if isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
+        return np.concatenate([_flags(part) for part in mask])
+    return np.ravel(mask) != 0
+
+
+def _wrong_size(found: str, size: int) -> FatalError:
+    return FatalError(
+        f"The {MASK} {found}, but must be one array of {size} flags: one for each option of each "
+        "discrete action."
+    )
+
+
+class Masked:
+    """Environments whose masks are checked, and put into observations if they have a `source`."""
+
+    def __init__(self, envs: Any, spaces: Spaces, source: Source | None) -> None:
+        assert spaces.mask is not None
+        self._envs, self._leaf, self._source = envs, spaces.mask, source
+        options = spaces.action.options
+        self._size, self._starts = int(options.sum()), options.cumsum() - options
+        self.save, self.restore = envs.save, envs.restore
+        self.render, self.close = envs.render, envs.close
+
+    def reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> Leaves:
+        return self._masked(self._envs.reset(ids, rng, reseed), ids, np.zeros(len(ids), bool))
+
+    def step(self, action: Leaves) -> Step:
+        step = self._envs.step(action)
+        ids, ended = np.arange(len(step.reward)), step.terminated | step.truncated
+        return step._replace(observation=self._masked(step.observation, ids, ended))
+
+    def _masked(self, leaves: Leaves, ids: np.ndarray, ended: np.ndarray) -> Leaves:
+        if self._source:
+            masks = np.ones((len(ids), self._size), np.int8)
+            for row, mask in enumerate(self._source(ids)):
+                if mask is not None:
+                    masks[row] = flat(mask, self._size)
+                elif not ended[row]:
+                    raise FatalError(f"info has no {MASK} on a step that does not end the episode.")
+            leaves = (*leaves[: self._leaf], masks, *leaves[self._leaf :])
+        legal = leaves[self._leaf].reshape(len(ids), -1) != 0
+        if not (np.logical_or.reduceat(legal, self._starts, axis=1).all(axis=1) | ended).all():
+            raise FatalError(
+                f"The {MASK} leaves a discrete action no legal option, though the episode goes on."
+            )
+        return leaves

@@ -1,0 +1,79 @@
+"""Draws MuJoCo scenes without a display."""
+
+import functools
+import importlib
+import os
+import subprocess
+import sys
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from distrl.core.errors import FatalError
+
+_TRIAL = "import mujoco; mujoco.GLContext(8, 8).make_current()"
+_TRIAL_SECS = 60
+
+
+@functools.cache
+def choose_gl() -> bool:
+    """Sets `MUJOCO_GL` for this process to a backend that works, and says whether one does."""
+    chosen = os.environ.get("MUJOCO_GL")
+    backend = next(filter(_works, [chosen] if chosen else ["egl", "osmesa"]), None)
+    if backend and not chosen:
+        os.environ["MUJOCO_GL"] = backend  # Gymnasium reads it at the first frame.
+        # MuJoCo's own renderer read it on import.
+        context = importlib.import_module(f"mujoco.{backend}").GLContext
+        mujoco.GLContext = sys.modules[mujoco.Renderer.__module__].gl_context.GLContext = context
+    return bool(backend)
+
+
+def require_gl() -> None:
+    if not choose_gl():
+        chosen = os.environ.get("MUJOCO_GL")
+        problem = f"MUJOCO_GL={chosen} does not work" if chosen else "neither EGL nor OSMesa works"
+        raise FatalError(
+            f"MuJoCo needs OpenGL to render, and {problem}. On Debian or Ubuntu: "
+            f"apt-get install libosmesa6{', and unset MUJOCO_GL' if chosen else ''}."
+        )
+
+
+def _works(backend: str) -> bool:
+    """Tried in another process, since the first backend that one imports is final."""
+    command, variables = [sys.executable, "-c", _TRIAL], os.environ | {"MUJOCO_GL": backend}
+    try:
+        trial = subprocess.run(command, env=variables, capture_output=True, timeout=_TRIAL_SECS)
+    except subprocess.TimeoutExpired:
+        return False
+    return trial.returncode == 0
+
+
+class Camera:
+    """Looks at the first simulation of a batch, and leaves the batch as it is."""
+
+    def __init__(self, sim: Any, settings: dict[str, Any]) -> None:
+        from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer  # It loads GLFW.
+
+        require_gl()
+        self._sim, self._model, self._data = sim, sim.get_model(0), sim.get_data(0)
+        screen = self._model.vis.global_
+        size = {"width": screen.offwidth, "height": screen.offheight}
+        self._renderer = MujocoRenderer(self._model, self._data, **size | settings)
+
+    def frame(self) -> np.ndarray:
+        self._sim.get_model(0, self._model)
+        self._sim.get_data(0, self._data)
+        mujoco.mj_forward(self._model, self._data)
+        return np.array(self._renderer.render("rgb_array"))
+
+    def close(self) -> None:
+        self._renderer.close()
+
+
+def checked(frame: Any) -> np.ndarray:
+    array = np.asarray(frame)
+    if array.ndim != 3 or array.shape[2] != 3 or array.dtype != np.uint8:
+        found = "None" if frame is None else f"{array.dtype} {array.shape}"
+        raise FatalError(f"For video, render() must return uint8 (height, width, 3), not {found}.")
+    return array
