@@ -48,11 +48,15 @@ def load(spec: EnvSpec, config: EnvConfig, render: bool) -> Task:
         raise FatalError(
             f"--env_kwargs: distrl sets {fixed[0]} for Atari. See --frame_stack and --reward_clip."
         )
+    for key in ("episodic_life", "life_loss_info"):
+        if given.get(key):  # The reset after a lost life would start a new game.
+            raise FatalError(f"--env_kwargs: {key} is not supported. An episode is a whole game.")
     kwargs = {key: spec.kwargs[key] for key in _REGISTERED if key in spec.kwargs} | given | _FIXED
     factory.check_arguments(name, AtariVectorEnv, kwargs, ["num_envs"])
 
     def emulator(count: int, **changes: Any) -> Any:
-        return AtariVectorEnv(num_envs=count, **kwargs | {_FRAME_LIMIT: 2**30} | changes)
+        settings: dict[str, Any] = kwargs | {_FRAME_LIMIT: 2**30} | changes
+        return AtariVectorEnv(num_envs=count, **settings)
 
     with factory.blaming_arguments(config):
         probe, frame_skip = emulator(1), kwargs.get("frameskip", 4)
@@ -70,7 +74,7 @@ def load(spec: EnvSpec, config: EnvConfig, render: bool) -> Task:
         "ale-py",
         make,
         config.max_episode_steps or own_limit,
-        _FRAMES_PER_SEC / frame_skip,
+        frames_per_sec=_FRAMES_PER_SEC / frame_skip,
         frame_stack=4,
         reward_clip=1.0,
     )

@@ -85,7 +85,7 @@ def reset(env: Any, **arguments: Any) -> tuple[Any, Any]:
 
 def column(value: Any, count: int, dtype: type, name: str) -> np.ndarray:
     """A new array [count], from one such or from a number that holds for all."""
-    array = np.array(value, dtype)
+    array: np.ndarray = np.array(value, dtype)
     if array.shape == (count,):
         return array
     if array.ndim:

@@ -114,7 +114,9 @@ def _singles(config: EnvConfig, factory: Factory, made: Any, stock: bool, render
     probe, limit = unwrapped_limit(made, config)
     with contextlib.closing(probe):
         spaces = conversion.spaces_of(probe.observation_space, probe.action_space)
-        task = Task(config.env_name, spaces, "gymnasium", make, limit, _frames_per_sec(probe))
+        task = Task(
+            config.env_name, spaces, "gymnasium", make, limit, frames_per_sec=_frames_per_sec(probe)
+        )
         _, info = conversion.reset(probe, seed=0)
         if render:
             if isinstance(getattr(probe.unwrapped, "model", None), mujoco.MjModel):
@@ -138,7 +140,14 @@ def _vectorized(config: EnvConfig, factory: Factory, probe: Any, render: bool) -
     if render:
         trial.render()
     limit = getattr(probe, "max_episode_steps", None)
-    task = Task(config.env_name, spaces, "gymnasium.vector", make, limit, _frames_per_sec(probe))
+    task = Task(
+        config.env_name,
+        spaces,
+        "gymnasium.vector",
+        make,
+        limit,
+        frames_per_sec=_frames_per_sec(probe),
+    )
     return _with_masks(task, info, trial.has_mask_method(probe))
 
 
@@ -158,7 +167,12 @@ def _robots(config: EnvConfig, factory: Factory, probe: Any, render: bool) -> Ta
     BatchedEnvironments(probe, spaces).step(idle)
     fields = list(probe.sim.derived)
     task = Task(
-        config.env_name, spaces, "mujoco.batch", make, probe.max_episode_steps, 1 / probe.dt
+        config.env_name,
+        spaces,
+        "mujoco.batch",
+        make,
+        probe.max_episode_steps,
+        frames_per_sec=1 / probe.dt,
     )
     return _with_masks(task, {}, has_method=False)
 

@@ -69,13 +69,17 @@ class StockEnvironments:
             env.close()
 
 
-def unwrapped_limit(env: Any, config: EnvConfig) -> tuple[gymnasium.Env, int | None]:
+def unwrapped_limit(env: Any, config: EnvConfig) -> tuple[Any, int | None]:
     """`env` without the wrappers whose work distrl does, and the time limit that they held."""
     env = py_environment.adapted(env) if py_environment.is_one(env) else env
     if not isinstance(env, gymnasium.Env):
         raise factory.unsupported(config.env_name, type(env))
-    limits = []
-    while type(env) in (TimeLimit, OrderEnforcing, PassiveEnvChecker):
+    limits: list[int] = []
+    while isinstance(env, gymnasium.Wrapper) and type(env) in (
+        TimeLimit,
+        OrderEnforcing,
+        PassiveEnvChecker,
+    ):
         limits += [env._max_episode_steps] if type(env) is TimeLimit else []
         env = env.env
     # One further in may count other steps than ours, so it stays unless it is to be replaced.

@@ -29,7 +29,7 @@ def check(
 def _rows(report: audit.Report, num_envs: int) -> list[tuple[str, str]]:
     if not (task := report.task):
         return []
-    rows = []
+    rows: list[tuple[str, str]] = []
     for root, space in (("observation", task.spaces.observation), ("action", task.spaces.action)):
         rows += zip(space.names(root), map(_describe, space.leaves), strict=True)
     limit = task.max_episode_steps
