@@ -15,8 +15,8 @@ import numpy as np
 from distrl.core.env_config import EnvConfig
 from distrl.core.environment import Environments, Task
 from distrl.core.errors import FatalError
-from distrl.core.spaces import Discrete, Leaf, Leaves, Space, Spaces
-from distrl.envs import atari, conversion, loading, py_environment
+from distrl.core.spaces import MASK, Discrete, Leaf, Leaves, Space, Spaces
+from distrl.envs import atari, conversion, loading, masks, py_environment
 from distrl.envs.factory import Factory
 from distrl.envs.stock import per_env, unwrapped_limit
 
@@ -81,35 +81,41 @@ def _examine_calls(
         return
     with contextlib.closing(unwrapped_limit(made, config)[0]) as env:
         spaces = conversion.spaces_of(env.observation_space, env.action_space)
-        first = _first_observation(env, spaces.observation, report)
+        first, _ = _examine_reset(env, spaces.observation, report)
         tick()
         with contextlib.closing(unwrapped_limit(factory(range(1, 2)), config)[0]) as other:
             before = repr(first)
-            _first_observation(other, spaces.observation, report)
             _examine_steps(other, spaces, report, tick)
             if repr(first) != before:
                 report.add("Two environments share one observation array. Give each its own.")
 
 
-def _first_observation(env: Any, space: Space, report: Report) -> Any:
+def _examine_reset(env: Any, space: Space, report: Report) -> tuple[Any, Any]:
     with report.noting_errors():
         conversion.reset(env, seed=0)
     result = env.reset()
     has_info = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
-    observation = result[0] if has_info else result
+    observation, info = result if has_info else (result, {})
     _examine_raw(observation, space, report)
-    return observation
+    return observation, info
+
+
+def _mask_of(env: Any, observation: Any, info: Any, size: int) -> np.ndarray | None:
+    for holder in (observation, info):
+        if size and isinstance(holder, dict) and MASK in holder:
+            return masks.flat(holder[MASK], size)
+    if size and env.has_wrapper_attr(masks.METHOD):
+        return masks.flat(env.get_wrapper_attr(masks.METHOD)(), size)
+    return None
 
 
 def _examine_steps(env: Any, spaces: Spaces, report: Report, tick: Callable[[], None]) -> None:
     rng = np.random.default_rng(0)
-    # Masks are not known here, so a step may be refused as illegal. A run would show a real error.
+    observation, info = _examine_reset(env, spaces.observation, report)
     for _ in range(_RAW_STEPS):
-        (action,) = per_env(spaces.action.unflatten(_random_action(spaces, None, 1, rng)))
-        try:
-            result = env.step(action)
-        except Exception:
-            return
+        mask = _mask_of(env, observation, info, spaces.action.options.sum())
+        (action,) = per_env(spaces.action.unflatten(_random_action(spaces, mask, 1, rng)))
+        result = env.step(action)
         tick()
         if not isinstance(result, tuple) or len(result) != 5:
             report.add(conversion.OLD_STEP)
