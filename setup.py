@@ -36,9 +36,9 @@ setuptools.setup(
         "tf-agents==0.19.0",
     ],
     extras_require={
-        "atari": ["ale-py>=0.11"],
+        "atari": ["ale-py>=0.12.1"],
         "gpu": ["tensorflow[and-cuda]==2.15.1"],
-        "test": ["ale-py>=0.11", "hypothesis", "psutil", "pytest", "pytest-xdist"],
+        "test": ["ale-py>=0.12.1", "hypothesis", "psutil", "pytest", "pytest-xdist"],
     },
     entry_points={"console_scripts": ["distrl = distrl.bin.main:main"]},
 )

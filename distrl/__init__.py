@@ -4,10 +4,11 @@ import importlib
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["Callback", "DistrlError", "Event", "Result", "train"]
+__all__ = ["BatchedTask", "Callback", "DistrlError", "Event", "Result", "train"]
 
 # Each is imported on first use, so that `import distrl` loads nothing.
 _MODULES = {
+    "BatchedTask": "distrl.envs.batched",
     "Callback": "distrl.api.callbacks",
     "DistrlError": "distrl.core.errors",
     "Event": "distrl.api.callbacks",
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from distrl.api.result import Result
     from distrl.api.training import train
     from distrl.core.errors import DistrlError
+    from distrl.envs.batched import BatchedTask
 else:
 
     def __getattr__(name: str) -> object:
