@@ -5,7 +5,10 @@ py_library(
     name = "experiments",
     testonly = True,
     srcs = glob(["**/*.py"]),
-    data = glob(["flags/*"]),
+    data = glob([
+        "examples/*.xml",
+        "flags/*",
+    ]),
     visibility = ["//tests:__pkg__"],
     deps = ["//distrl"],
 )

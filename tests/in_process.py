@@ -33,6 +33,12 @@ class Run:
         length = config.collect_sequence_length
         self._rollout = Rollout(self.policy, self.task.spaces, length, config.num_envs)
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stack.close()
+
     def collect(self):
         shard = self.progress.iteration % self.config.num_shards  # All environments take turns.
         exploration = self.algorithm.exploration(self.progress.env_steps, shard)
@@ -43,7 +49,7 @@ class Run:
         parts = [sequence.observation[index] for index in self.policy.normalized]
         outcome = scores.outcome(self.episodes.take_tally(), {}, continued=True)
         answer = Answer(sequence, outcome, Moments.of_joined(parts, sequence.reward.size), None)
-        self.progress, metrics, _ = self.trainer.train(self.progress, [answer])
+        self.progress, metrics, self.histograms = self.trainer.train(self.progress, [answer])
         return metrics
 
     def train(self, env_steps, until=np.inf):

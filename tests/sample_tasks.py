@@ -63,10 +63,10 @@ ACTIONS = {
 class Cue(gymnasium.Env):
     """Shows one of three cues, then the first of them for `delay` steps, and pays for naming it."""
 
-    def __init__(self, observation="box", action="discrete", delay=0, pay=1.0):
+    def __init__(self, observation="box", action="discrete", delay=0, pay=1.0, wage=0.0):
         self.observation_space, self._show = OBSERVATIONS[observation]
         self.action_space, self._score = ACTIONS[action]
-        self._delay, self._pay = delay, pay
+        self._delay, self._pay, self._wage = delay, pay, wage
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -77,7 +77,7 @@ class Cue(gymnasium.Env):
         assert self.action_space.contains(action), action
         self._age += 1
         if self._age <= self._delay:
-            return self._show(0), 0.0, False, False, {"age": self._age}
+            return self._show(0), self._wage, False, False, {"age": self._age}
         score = float(self._score(action, self._cue))
         info = {"age": self._age, "is_success": score > 0.9, "note": "text"}
         return self._show(0), self._pay * score, True, False, info
@@ -86,19 +86,22 @@ class Cue(gymnasium.Env):
 class Masked(gymnasium.Env):
     """Pays more for higher choices, of which a changing few are legal."""
 
-    observation_space = spaces.Dict(action_mask=spaces.MultiBinary(7))
-    action_space = spaces.MultiDiscrete([2, 5])
+    def __init__(self, action="multi_discrete"):
+        self._first = 2 if action == "multi_discrete" else 0  # Options of a choice that is idle.
+        self.observation_space = spaces.Dict(action_mask=spaces.MultiBinary(self._first + 5))
+        self.action_space = spaces.MultiDiscrete([2, 5]) if self._first else spaces.Discrete(5)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self._mask = self.np_random.integers(2, size=7, dtype=np.int8)
         self._mask[[self.np_random.integers(2), self.np_random.integers(2, 7)]] = 1
-        return {"action_mask": self._mask}, {}
+        return {"action_mask": self._mask[2 - self._first :]}, {}
 
     def step(self, action):
-        assert self._mask[action[0]] and self._mask[2 + action[1]], "An illegal action was taken."
-        best = action[1] == self._mask[2:].nonzero()[0].max()
-        return {"action_mask": 0 * self._mask}, float(best), True, False, {}
+        *idle, choice = np.ravel(action)
+        assert self._mask[[*idle, 2 + choice]].all(), "An illegal action was taken."
+        best = choice == self._mask[2:].nonzero()[0].max()
+        return {"action_mask": np.zeros(self._first + 5, np.int8)}, float(best), True, False, {}
 
 
 def torso():

@@ -77,7 +77,7 @@ def test_values_are_read_as_people_write_them():
     parsed = config("--minibatch_size=None", "--total_env_steps=1e4", "--value_fc_layers=(8, 4)")
     assert (parsed.minibatch_size, parsed.final_iteration) == (2048, 5)
     assert parsed.model.value_fc_layers == (8, 4)
-    assert not config("--nouse_gae").ppo.use_gae
+    assert not config("--nouse_gae").learning.use_gae
     assert [config(f"--num_envs={n}").shard_size for n in (4, 24, 64)] == [4, 12, 16]
 
 
@@ -106,7 +106,11 @@ def test_resuming_keeps_what_is_not_given():
         "--num_iterations=5", "--num_epochs=2", "--strategy=mirrored", "--num_replicas=2"
     )
     resumed = saved.resumed_with(parse("--total_env_steps=20480", "--strategy=default"))
-    assert (resumed.final_iteration, resumed.ppo.num_epochs, resumed.num_replicas) == (10, 2, None)
+    assert (resumed.final_iteration, resumed.learning.num_epochs, resumed.num_replicas) == (
+        10,
+        2,
+        None,
+    )
     assert saved.resumed_with(parse("--envs_per_shard=16")).to_dict() == saved.to_dict()
 
 

@@ -12,7 +12,8 @@ from distrl.networks.value import ValueNetwork
 from distrl.ops.distributions import Categorical, Gaussian
 from distrl.ops.moments import Moments
 from distrl.ops.optimizers import OPTIMIZERS
-from distrl.ops.returns import generalized_advantages
+from distrl.ops.returns import Outcomes, generalized_advantages, n_step_returns, vtrace
+from distrl.ops.value_losses import projected, quantile_loss
 
 seeds = st.integers(0, 2**31)
 
@@ -21,45 +22,84 @@ def column(*values, dtype=np.float32):
     return tf.constant(np.array(values, dtype)[:, None])
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-def test_advantages_bootstrap_at_time_limits_and_not_at_terminations(compiled):
-    function = tf.function(generalized_advantages, jit_compile=True)
-    advantages = (function if compiled else generalized_advantages)(
-        reward=column(1, 1, 1, 1, 1, 1),
-        value=column(2, 4, 2, 4, 2, 4),
-        final_value=column(99, 10, 99, 10, 10, 20),
-        truncated=column(0, 1, 0, 0, 1, 0, dtype=bool),
-        terminated=column(0, 0, 0, 1, 1, 0, dtype=bool),
-        discount=0.5,
-        lambda_value=0.5,
-    )
-    # One-step errors: 1, 2 (time limit), 1, -3 (terminated), -1 (both), 7 (end of sequence).
+@pytest.fixture(params=["eager", "compiled"])
+def call(request):
+    """Calls a function of `ops` in one of the two ways that it may run."""
+    if request.param == "eager":
+        return lambda function, *arguments: function(*arguments)
+    return lambda function, *arguments: tf.function(function, jit_compile=True)(*arguments)
+
+
+# Episodes of 2 steps (time limit), 2 (terminated) and 1 (both), and one that the sequence cuts.
+OUTCOMES = Outcomes(
+    reward=column(1, 1, 1, 1, 1, 1),
+    terminated=column(0, 0, 0, 1, 1, 0, dtype=bool),
+    truncated=column(0, 1, 0, 0, 1, 0, dtype=bool),
+)
+VALUES = column(2, 4, 2, 4, 2, 4), column(99, 10, 99, 10, 10, 20)
+# With a discount of 0.5, the one-step errors are 1, 2, 1, -3, -1 and 7.
+
+
+def test_advantages_bootstrap_at_time_limits_and_not_at_terminations(call):
+    advantages = call(generalized_advantages, OUTCOMES, *VALUES, 0.5, 0.5)
     np.testing.assert_allclose(advantages[:, 0], [1.5, 2, 0.25, -3, -1, 7])
 
 
-@given(seeds, st.integers(1, 12), st.floats(0, 1))
-def test_lambda_one_gives_the_discounted_return_of_each_episode(seed, length, discount):
+def test_vtrace_worked_out_by_hand(call):
+    rho, trace = column(2, 0.5, 1, 0.1, 1, 0), column(1, 0.5, 0.5, 0.1, 1, 0)
+    advantages, targets = call(vtrace, OUTCOMES, *VALUES, 0.5, rho, trace)
+    # Corrections: 2 + 0.5 x 1, 1, 1 - 0.25 x 0.3, -0.3, -1 and 0.
+    np.testing.assert_allclose(targets[:, 0], [4.5, 5, 2.925, 3.7, 1, 4], rtol=1e-6)
+    np.testing.assert_allclose(advantages[:, 0], [3, 1, 0.85, -0.3, -1, 0], rtol=1e-6)
+
+
+def test_n_step_returns_stop_at_the_ends_of_episodes_shorter_than_n(call):
+    returns = call(n_step_returns, OUTCOMES, 0.5, 3)
+    bootstrap = returns.at_last(OUTCOMES.following(*VALUES))
+    total = returns.reward + returns.discount * bootstrap
+    np.testing.assert_allclose(total[:, 0], [1.5 + 2.5, 1 + 5, 1.5, 1, 1, 1 + 10])
+
+
+def test_a_distribution_is_projected_onto_its_neighbours_and_the_ends(call):
+    points, mass = tf.constant([[-7, 0.5, 2, 3.5]]), tf.constant([[0.1, 0.4, 0.3, 0.2]])
+    result = call(projected, points, mass, tf.constant([0.0, 2, 4]))
+    np.testing.assert_allclose(result[0], [0.1 + 0.3, 0.1 + 0.3 + 0.05, 0.15], rtol=1e-6)
+
+
+def test_the_quantile_loss_worked_out_by_hand(call):
+    loss = call(quantile_loss, tf.constant([[0.0, 1]]), tf.constant([[0.5, 3]]))
+    # At level 1/4 the errors are 0.5 and 3, and at level 3/4 they are -0.5 and 2.
+    assert float(loss[0]) == pytest.approx((0.125 + 2.5) / 4 / 2 + (0.125 / 4 + 1.5 * 3 / 4) / 2)
+
+
+@given(seeds, st.integers(1, 12), st.floats(0, 1), st.integers(1, 14))
+def test_every_estimator_agrees_with_plain_recursion(seed, length, discount, n):
     rng = np.random.default_rng(seed)
     reward, value, final = rng.normal(size=(3, length, 2)).astype(np.float32)
     terminated, truncated = rng.random((2, length, 2)) < 0.2
+    outcomes = Outcomes(*map(tf.constant, (reward, terminated, truncated)))
 
-    def return_from(t, b):
+    def return_from(t, b, steps):
         if terminated[t, b]:
             return reward[t, b]
-        is_cut = truncated[t, b] or t == length - 1
-        return reward[t, b] + discount * (final[t, b] if is_cut else return_from(t + 1, b))
+        if truncated[t, b] or t == length - 1:
+            return reward[t, b] + discount * final[t, b]
+        rest = value[t + 1, b] if steps == 1 else return_from(t + 1, b, steps - 1)
+        return reward[t, b] + discount * rest
 
-    advantages = generalized_advantages(
-        reward=tf.constant(reward),
-        value=value,
-        final_value=final,
-        terminated=terminated,
-        truncated=truncated,
-        discount=discount,
-        lambda_value=1.0,
+    def assert_returns(ours, steps):
+        expected = [[return_from(t, b, steps) for b in range(2)] for t in range(length)]
+        np.testing.assert_allclose(ours, expected, atol=1e-4)
+
+    assert_returns(generalized_advantages(outcomes, value, final, discount, 1.0) + value, length)
+    returns = n_step_returns(outcomes, discount, n)
+    bootstrap = returns.at_last(outcomes.following(value, final))
+    assert_returns(returns.reward + returns.discount * bootstrap, n)
+    np.testing.assert_allclose(
+        vtrace(outcomes, value, final, discount, 1.0, 0.7)[1],
+        generalized_advantages(outcomes, value, final, discount, 0.7) + value,
+        atol=1e-5,
     )
-    expected = [[return_from(t, b) for b in range(2)] for t in range(length)]
-    np.testing.assert_allclose(advantages + value, expected, atol=1e-4)
 
 
 @given(seeds, st.lists(st.integers(1, 30), min_size=1, max_size=6), st.floats(-1e6, 1e6))

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from distrl.algorithms.ppo import PPO, Steps
+from distrl.algorithms.policy_gradient import Steps
+from distrl.algorithms.ppo import PPO
 from distrl.core.config import Config
 from distrl.core.policy import NamedVariables
 from distrl.core.sequence import empty_sequence
@@ -37,7 +38,7 @@ def batch_from(policy):
         column[:] = rng.normal(size=column.shape)
     batch.terminated[5, 0] = batch.truncated[9, 1] = True
     state = tuple(tf.zeros([64, *spec.shape]) for spec in policy.state_spec)
-    step = policy.step(batch.observation, state, policy.noise([1, 2], [64]))
+    step = policy.step(batch.observation, state, policy.noise([1, 2], [64], None))
     batch.action[:] = np.reshape(step.action, batch.action.shape)
     batch.log_prob[:] = np.reshape(step.log_prob, batch.log_prob.shape)
     return batch
@@ -45,7 +46,7 @@ def batch_from(policy):
 
 def weights_after_one_iteration(algorithm, strategy=None):
     batch = batch_from(algorithm.policy)
-    Update(algorithm, strategy, batch, seed=1)(batch, 0, 0)
+    Update(algorithm, strategy, batch)(batch, 0, 0)
     return np.concatenate([a.ravel() for a in NamedVariables(algorithm.variables).read().values()])
 
 
@@ -76,13 +77,13 @@ def test_the_loss_worked_out_by_hand():
 def test_the_first_importance_ratio_is_one():
     ppo = make(minibatch_size=None, num_epochs=1)
     batch = batch_from(ppo.policy)
-    metrics = Update(ppo, None, batch, seed=1)(batch, 0, 0)
+    metrics = Update(ppo, None, batch)(batch, 0, 0)
     assert metrics["kl"] == pytest.approx(0, abs=1e-6) and metrics["clip_fraction"] == 0
 
 
 def test_each_epoch_is_a_permutation_of_its_own():
-    update = Update(make(), None, empty_sequence(SPACES, (), 16, 4), seed=1)
-    epochs = np.concatenate([update.permutations(i).reshape(3, 64) for i in range(2)])
+    update = Update(make(), None, empty_sequence(SPACES, (), 16, 4))
+    epochs = np.concatenate([update.randomness(i)[0].reshape(3, 64) for i in range(2)])
     assert (np.sort(epochs) == np.arange(64)).all()
     assert len(np.unique(epochs, axis=0)) == 6
 
@@ -91,8 +92,8 @@ def test_the_compiled_update_equals_plain_eager_steps():
     ppo = make()
     batch, (objective,) = batch_from(ppo.policy), ppo.objectives
     prepared, _ = ppo.prepare(tf.nest.map_structure(tf.constant, batch))
-    for epoch in Update(make(), None, batch, seed=1).permutations(0):
-        samples = ppo.samples(prepared)
+    for epoch in Update(make(), None, batch).randomness(0)[0]:
+        samples = ppo.samples(prepared, None)
         for (indices,) in epoch:
             minibatch = tf.nest.map_structure(lambda x, i=indices: tf.gather(x, i), samples)
             with tf.GradientTape() as tape:
@@ -141,7 +142,7 @@ def replica_report(count, network):
         ppo = make(network=network, train_sequence_length=4)
     weights = weights_after_one_iteration(ppo, strategy)
     copies = [strategy.experimental_local_results(variable) for variable in ppo.variables]
-    graph = Update(ppo, strategy, batch_from(ppo.policy), seed=1).program.graph
+    graph = Update(ppo, strategy, batch_from(ppo.policy)).program.graph
     definition = graph.as_graph_def(add_shapes=True)
     nodes = [*definition.node, *(n for f in definition.library.function for n in f.node_def)]
     shapes = [shape for node in nodes for shape in node.attr["_output_shapes"].list.shape]
@@ -178,5 +179,5 @@ def test_replicas_make_the_same_update_from_operations_that_a_tpu_has(count, net
 
 
 def test_on_one_device_an_iteration_is_one_xla_program():
-    program = Update(make(), None, empty_sequence(SPACES, (), 16, 4), seed=1).program
+    program = Update(make(), None, empty_sequence(SPACES, (), 16, 4)).program
     assert program.function_def.attr["_XlaMustCompile"].b

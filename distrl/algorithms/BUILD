@@ -15,6 +15,7 @@ py_library(
         "//distrl/networks",
         "//distrl/ops",
         "//distrl/policies",
+        "@pypi//numpy",
         "@pypi//tensorflow",
     ],
 )

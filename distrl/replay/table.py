@@ -43,7 +43,7 @@ class Table:
         numbers = np.arange(first_number, first_number + len(rows), dtype=np.int64)
         # One column, since Reverb's work is by the column.
         items = np.concatenate([numbers[:, None].view(np.uint8), rows], axis=1)
-        for item, priority in zip(items, _safe(priorities), strict=True):
+        for item, priority in zip(items, safe(priorities).tolist(), strict=True):
             self._writer.append([item])
             self._writer.create_item(NAME, priority, [self._writer.history[0][-1]])
         try:
@@ -61,7 +61,7 @@ class Table:
         return Sample(items[:, 8:], items[:, :8].copy().view(np.int64)[:, 0], keys, probabilities)
 
     def update(self, keys: np.ndarray, priorities: np.ndarray) -> None:
-        updates = dict(zip(keys.tolist(), _safe(priorities), strict=True))
+        updates = dict(zip(keys.tolist(), safe(priorities).tolist(), strict=True))
         self._client.mutate_priorities(NAME, updates)
 
     def _iterator(self) -> Iterator[Any]:
@@ -91,5 +91,5 @@ def serve(capacity: int, priority_exponent: float) -> Iterator[str]:
         yield address
 
 
-def _safe(priorities: np.ndarray) -> list[float]:
-    return np.clip(np.nan_to_num(priorities), *_PRIORITY_RANGE).tolist()
+def safe(priorities: np.ndarray) -> np.ndarray:
+    return np.clip(np.nan_to_num(priorities), *_PRIORITY_RANGE)

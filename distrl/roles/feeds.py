@@ -143,16 +143,17 @@ class Replay(Feed):
         self._priorities[self._slots(first + np.arange(len(rows)))] = self._priorities.max() or 1
         self._add(first, rows)
         if self._size >= self._burn_in:
-            self._sample = sample = self._table.sample()
-            relative = sample.probabilities.min() / sample.probabilities
-            yield self._batch(
-                sample.rows, relative ** self._exponents[1] if self._exponents[0] else 1
-            )
+            yield self.sample()
+
+    def sample(self) -> Sequence:
+        self._sample = sample = self._table.sample()
+        relative = sample.probabilities.min() / sample.probabilities
+        return self._batch(sample.rows, relative ** self._exponents[1] if self._exponents[0] else 1)
 
     def learned(self, metrics: Arrays) -> None:
         if self._exponents[0]:
             present = self._sample.numbers >= self._end - self._capacity
-            priorities = np.nan_to_num(metrics["priorities"][present])
+            priorities = table.safe(metrics["priorities"][present])
             self._priorities[self._slots(self._sample.numbers[present])] = priorities
             self._table.update(self._sample.keys[present], priorities)
 

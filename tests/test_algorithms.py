@@ -1,0 +1,204 @@
+"""What every algorithm in the catalog must do."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from distrl.core import catalog
+from distrl.core.config import Config, sections_for
+from distrl.core.errors import FatalError
+from distrl.core.learning_config import DDPGConfig, SACConfig
+from distrl.core.policy import NamedVariables
+from distrl.policies import export
+from distrl.roles.rollout import Rollout
+from distrl.roles.update import Update
+from distrl.storage import checkpoints
+from distrl.storage.files import LocalFolder
+from tests.commands import REPOSITORY
+from tests.in_process import Run
+
+CUE = "tests.sample_tasks:Cue"
+every_algorithm = pytest.mark.parametrize("name", catalog.ALGORITHMS)
+
+
+def small(name, delay=0, **settings):
+    """Settings for the cue task with actions that suit, of those that the algorithm has."""
+    entry = catalog.ALGORITHMS[name]
+    action = "box" if issubclass(entry.config, DDPGConfig | SACConfig) else "discrete"
+    wanted = {
+        "algorithm": name,
+        "env_kwargs": {"observation": "multi_binary", "action": action, "delay": delay},
+        "actor_fc_layers": (32,),
+        "value_fc_layers": (32, 32),
+        "num_envs": 8,
+        "collect_sequence_length": 16,
+        "minibatch_size": 32,
+        "samples_per_insert": 8,
+        "initial_collect_steps": 256,
+        "epsilon_schedule": "0.3",
+    } | settings
+    known = {each.name for section in sections_for(entry).values() for each in section}
+    return {setting: value for setting, value in wanted.items() if setting in known}
+
+
+@every_algorithm
+def test_it_learns_a_small_task_and_its_export_acts_as_it_does(name, tmp_path):
+    with Run(CUE, **small(name)) as run:
+        assert run.train(40_000, until=0.9) >= 0.9
+    folder, spaces = LocalFolder(str(tmp_path)), run.task.spaces
+    export.Exporter(run.policy, spaces, None).export(folder, "policy", 0, 0, 0.0)
+    batch = Rollout(run.policy, spaces, 1, 8, greedy=True)(run.episodes, run.rng)
+    loaded = export.LoadedPolicy(folder, "policy")
+    action = loaded(batch.observation[0][0], np.zeros(8), np.ones(8, bool))
+    np.testing.assert_allclose(action, spaces.action.for_env(batch.action[0])[0], atol=1e-5)
+
+
+@every_algorithm
+def test_it_bootstraps_at_time_limits(name):
+    """A reward of 1 for ever is worth 5 at this discount. The two steps of an episode give 1.8."""
+    settings = small(name, discount_factor=0.8, max_episode_steps=2, target_update_tau=0.1)
+    settings["env_kwargs"] |= {"delay": 10, "wage": 1.0}
+    with Run(CUE, **settings, debug_summaries=True, learning_rate=3e-3) as run:
+        for _ in range(60):
+            metrics = run.iterate()
+    value = metrics.get("q_value") or run.histograms["debug/values"].mean()
+    assert value == pytest.approx(5, abs=0.5)
+
+
+@every_algorithm
+def test_it_resumes_through_the_real_roles(name, distrl):
+    settings = small(name, delay=2, eval_episodes=1, num_actors=1, policy_save_interval=0)
+    flags = [f"--{k}={json.dumps(v) if isinstance(v, dict) else v}" for k, v in settings.items()]
+    distrl.train(f"--env_name={CUE}", *flags, "--num_iterations=4")
+    before = checkpoints.load_newest(LocalFolder(str(distrl.root)))
+    assert "Replay resumes" not in distrl.train("--num_iterations=6").stderr
+    after, lines = checkpoints.load_newest(LocalFolder(str(distrl.root))), distrl.lines()
+    assert [line["iteration"] for line in lines] == [1, 2, 3, 4, 5, 6]
+    assert 0 < lines[3]["train_steps"] < lines[4]["train_steps"]  # No second burn-in.
+    # The optimizer counts on from where it was.
+    decays = "critic_adam/decays" if "critic_adam/decays" in after.variables else "adam/decays"
+    steps = np.log(after.variables[decays][1] / before.variables[decays][1]) / np.log(0.999)
+    assert round(steps) == after.train_steps - before.train_steps
+
+
+def report_two_replicas():
+    """Runs in a process of its own, since devices can be set up only once."""
+    from distrl.launch.devices import open_devices
+
+    strategy = open_devices(Config(strategy="mirrored", num_replicas=2)).strategy
+    gaps = {}
+    for name in catalog.ALGORITHMS:
+        weights = []
+        for each in (None, strategy):
+            with Run(CUE, each, **small(name, delay=2, samples_per_insert=1)) as run:
+                if not weights:
+                    batch = run.collect()._replace(weight=run.trainer.feed.example.weight)
+                Update(run.algorithm, each, batch)(batch, 0, 0)
+                arrays = NamedVariables(run.algorithm.variables).read().values()
+                weights.append(np.concatenate([array.ravel() for array in arrays]))
+        gaps[name] = float(np.abs(weights[0] - weights[1]).max())
+    print(json.dumps(gaps))
+
+
+def test_two_replicas_make_the_same_update_as_one():
+    code = "from tests.test_algorithms import report_two_replicas; report_two_replicas()"
+    run = subprocess.run([sys.executable, "-c", code], cwd=REPOSITORY, capture_output=True)
+    assert run.returncode == 0, run.stderr.decode()
+    assert json.loads(run.stdout) == pytest.approx(dict.fromkeys(catalog.ALGORITHMS, 0), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("a2c", {"advantage": "n_step", "normalize_advantages": False}),
+        ("a2c", {"advantage": "td_lambda", "network": "lstm"}),
+        ("awr", {"network": "transformer"}),
+        ("sampling_awr", {"network": "transformer"}),
+        ("dqn", {"frame_stack": 2, "double_q": False, "dueling": False}),
+        ("td3", {"frame_stack": 2, "exploration_noise": "ou"}),
+    ],
+)
+def test_variants_learn_a_task_that_needs_memory(name, settings):
+    settings = small(
+        name, delay=1, **{"frame_stack": None if "network" in settings else 2} | settings
+    )
+    with Run(CUE, **settings) as run:
+        assert run.train(60_000, until=0.9) >= 0.9
+
+
+def test_q_learning_takes_only_legal_actions():
+    kwargs = {"action": "discrete"}
+    with Run("tests.sample_tasks:Masked", **small("dqn", env_kwargs=kwargs)) as run:
+        assert run.train(60_000, until=1) == 1
+
+
+def test_policy_and_value_can_each_have_an_optimizer_a_schedule_and_a_number_of_updates():
+    own = {"value_optimizer": "adamw", "value_learning_rate_schedule": "0", "value_updates": 3}
+    run = Run(CUE, **small("pg", advantage="gae", minibatch_size=None, policy_updates=2, **own))
+    before, metrics = run.progress.variables, run.iterate()
+    after = run.progress.variables
+    assert after["adam/decays"][0] == pytest.approx(0.9**2)
+    assert after["value_adamw/decays"][0] == pytest.approx(0.9**3)
+    assert (after["value/0/kernel"] == before["value/0/kernel"]).all()
+    assert (after["policy/0/kernel"] != before["policy/0/kernel"]).any()
+    assert metrics["value_learning_rate"] == 0 < metrics["learning_rate"]
+
+
+def test_the_actor_of_td3_waits_for_two_critic_steps():
+    with Run(CUE, **small("td3", initial_collect_steps=0, samples_per_insert=1)) as run:
+        run.iterate()
+    decays = [run.progress.variables[f"{prefix}adam/decays"][0] for prefix in ("critic_", "")]
+    assert decays == pytest.approx([0.9**4, 0.9**2])
+
+
+def test_each_shard_of_apex_explores_by_its_own_amount():
+    for name, field in [("apex_dqn", "random"), ("apex_ddpg", "noise")]:
+        with Run(CUE, **small(name, num_envs=6, envs_per_shard=2)) as run:
+            amounts = [getattr(run.algorithm.exploration(10**6, i), field) for i in range(3)]
+        assert amounts == pytest.approx([0.4, 0.016191, 0.000655], abs=1e-6)
+
+
+@pytest.mark.parametrize(("noise", "correlation"), [("gaussian", 0), ("ou", 0.85)])
+def test_actions_are_uniform_at_first_and_then_noisy(noise, correlation):
+    settings = small(
+        "ddpg", delay=10**6, exploration_noise=noise, noise_schedule="linear(0.2, 0, 8000)"
+    )
+    sizes = {"collect_sequence_length": 500, "samples_per_insert": 1}
+    with Run(CUE, **settings | sizes, learning_rate_schedule="0") as run:
+        assert run.collect().action.std() == pytest.approx(4 / np.sqrt(12), rel=0.05)
+        run.iterate()
+        offsets = (run.collect().action - 12) / 2
+    assert offsets.std() == pytest.approx(0.1, rel=0.15)
+    measured = np.corrcoef(offsets[1:].ravel(), offsets[:-1].ravel())[0, 1]
+    assert measured == pytest.approx(correlation, abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"algorithm": "dqn", "num_epochs": 2}, "--num_epochs does not apply to --algorithm=dqn"),
+        ({"algorithm": "dqn", "actor_fc_layers": [8]}, "--actor_fc_layers does not apply"),
+        ({"algorithm": "apex_dqn", "epsilon_schedule": "1"}, "It is for dqn, c51, qrdqn"),
+        ({"algorithm": "dqn", "network": "lstm"}, "--network=lstm does not apply"),
+        ({"algorithm": "sac"}, "sac needs Box actions with finite bounds, not Discrete"),
+        ({"algorithm": "td3", "env_kwargs": {"action": "unbounded"}}, "finite bounds"),
+        ({"algorithm": "c51", "env_kwargs": {"action": "box"}}, "c51 needs one Discrete action"),
+        ({"algorithm": "sac", "samples_per_insert": 0.3}, "must be a whole number"),
+        ({"algorithm": "trpo"}, "must be one of ppo, "),
+        ({"algorithm": "tests.own_algorithm:Bare"}, "must be a subclass"),
+        ({"algorithm": "tests.own_algorithm:Scaled"}, "missing a required argument: 'scale'"),
+        ({"algorithm": "distrl.algorithms.dqn:DQN"}, "needs --based_on=dqn or"),
+    ],
+)
+def test_what_does_not_apply_is_refused_by_name(settings, words):
+    with pytest.raises(FatalError, match=words):
+        Run(CUE, **settings)
+
+
+def test_the_user_s_own_algorithm_plugs_in(distrl):
+    own = ("--algorithm=tests.own_algorithm:Scaled", '--algorithm_kwargs={"scale": 3}')
+    distrl.train(*own, "--based_on=dqn", f"--env_name={CUE}", "--num_iterations=5")
+    assert distrl.lines()[-1]["scale"] == 3

@@ -1,0 +1,137 @@
+import contextlib
+import logging
+import types
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from distrl.core.config import Config
+from distrl.core.errors import FatalError
+from distrl.core.sequence import empty_sequence
+from distrl.core.spaces import ActionSpace, Box, Discrete, Space, Spaces
+from distrl.roles.feeds import Replay, WholeEpisodes
+from distrl.storage.files import LocalFolder
+from distrl.storage.replay_log import ReplayLog
+
+BYTES = Box(np.zeros(3, np.uint8), np.ones(3, np.uint8))
+SPACES = Spaces(Space((BYTES, Discrete(np.array(0), np.array(9)))), ActionSpace(BYTES))
+SIZES = {"num_envs": 2, "collect_sequence_length": 4, "minibatch_size": None}
+
+
+def numbered(iteration):
+    """Each environment's sequence has its number in the run as its log-probabilities."""
+    sequence = empty_sequence(SPACES, (), 4, 2)
+    sequence.log_prob[:] = 2 * iteration + np.arange(2)
+    return sequence
+
+
+@given(st.integers(0, 2**31))
+def test_a_sequence_survives_being_packed_into_rows(seed):
+    sequence, rng = numbered(0), np.random.default_rng(seed)
+    for column in sequence.columns().values():
+        column[:] = rng.random(column.shape) * rng.integers(3, size=column.shape) * 100
+    np.testing.assert_equal(numbered(1).from_rows(sequence.to_rows()), sequence)
+
+
+@given(st.integers(0, 2**31), st.sampled_from([0.5, 0.9, 1.0]))
+def test_monte_carlo_returns_span_whole_episodes_across_sequences_and_resumes(seed, discount):
+    rng, rounds = np.random.default_rng(seed), [numbered(i) for i in range(12)]
+    for each in rounds:
+        each.reward[:], each.action[..., 0] = rng.normal(size=(2, 4, 2))  # The final values.
+        each.terminated[:], each.truncated[:] = rng.random((2, 4, 2)) < 0.07
+    rounds[-1].terminated[-1] = True
+
+    def return_from(step, env):
+        now, t = rounds[step // 4], step % 4
+        if now.terminated[t, env]:
+            return now.reward[t, env]
+        rest = now.action[t, env, 0] if now.truncated[t, env] else return_from(step + 1, env)
+        return now.reward[t, env] + discount * rest
+
+    config = Config.from_dict(SIZES | {"algorithm": "pg", "discount_factor": discount})
+    saved, last_rewards = {}, {}
+    for iteration, each in enumerate(rounds):
+        feed = WholeEpisodes(each, config, lambda batch: batch.action[..., 0])
+        feed.restore(types.SimpleNamespace(feed=saved), ())
+        for batch in feed.batches(each, iteration):
+            assert batch.terminated[-1].all()
+            last_rewards |= zip(batch.log_prob[0], batch.reward[-1], strict=True)
+        saved = feed.save()
+    expected = {n: return_from(n // 2 * 4 + 3, n % 2) for n in range(24)}
+    assert last_rewards == pytest.approx(expected, abs=1e-4)
+
+
+def test_episodes_that_never_end_are_refused_before_they_fill_the_memory():
+    settings = {"algorithm": "pg", "discount_factor": 1, "replay_capacity": 5}
+    feed = WholeEpisodes(numbered(0), Config.from_dict(SIZES | settings), None)
+    with pytest.raises(FatalError, match="waiting for their episodes to end"):
+        [list(feed.batches(numbered(i), i)) for i in range(3)]
+
+
+@pytest.fixture
+def replay():
+    """Makes a table of 6 sequences, which gives 1,000 at a time."""
+    base = {"algorithm": "dqn", "replay_capacity": 24, "samples_per_insert": 500}
+    with contextlib.ExitStack() as stack:
+        yield lambda **changes: Replay(numbered(0), Config.from_dict(SIZES | base | changes), stack)
+
+
+def test_nothing_is_sampled_during_the_burn_in_and_the_oldest_make_way(replay):
+    feed = replay(initial_collect_steps=16)
+    batches = [list(feed.batches(numbered(min(i, 5)), i)) for i in range(12)]
+    assert [len(each) for each in batches[:4]] == [0, 1, 1, 1]
+    assert batches[1][0].reward.shape == (4, 1000)
+    assert set(batches[1][0].log_prob[0]) == {0, 1, 2, 3}
+    assert set(batches[-1][0].log_prob[0]) == {10, 11}
+
+
+@pytest.mark.parametrize("odd", [9.0, np.inf, np.nan, -1.0])
+def test_priorities_sway_sampling_weights_undo_that_and_bad_ones_freeze_nothing(replay, odd):
+    feed = replay(priority_exponent=0.5, importance_exponent=1, initial_collect_steps=0)
+    for iteration in range(40):
+        (batch,) = (
+            feed.batches(numbered(iteration), iteration) if iteration < 3 else [feed.sample()]
+        )
+        is_odd = batch.log_prob[0] % 2 == 1
+        feed.learned({"priorities": np.where(is_odd, odd, 1.0)})
+    share = {9.0: 0.75, np.inf: 1.0}.get(odd, 0.0)
+    assert is_odd.mean() == pytest.approx(share, abs=0.05)
+    if odd == 9:
+        np.testing.assert_allclose(batch.weight[0][0], np.where(is_odd, 1 / 3, 1), rtol=1e-5)
+
+
+def test_the_table_and_its_priorities_come_back_from_the_log(replay, tmp_path):
+    settings = {"priority_exponent": 1, "initial_collect_steps": 0}
+    feed, folder = replay(**settings), LocalFolder(str(tmp_path))
+    log = ReplayLog(folder, 6, end=0)
+    for iteration in range(7):
+        list(feed.batches(numbered(iteration), iteration))
+        log.add(feed.new_rows)
+        log.save()
+        log.prune()
+    for _ in range(9):
+        feed.learned({"priorities": np.where(feed.sample().log_prob[0] == 9, 5.0, 1.0)})
+    assert len(folder.names_in("replay")) == 3
+
+    resumed = replay(**settings)
+    progress = types.SimpleNamespace(feed=feed.save(), iteration=7)
+    resumed.restore(progress, ReplayLog(folder, 6, end=14).load())
+    counts = np.bincount(resumed.sample().log_prob[0].astype(int))
+    np.testing.assert_allclose(counts / 1000, [0] * 8 + [0.1, 0.5, 0.1, 0.1, 0.1, 0.1], atol=0.06)
+
+
+def test_rows_past_the_checkpoint_and_damaged_parts_are_left_out(tmp_path, caplog):
+    folder = LocalFolder(str(tmp_path))
+    log = ReplayLog(folder, 100, end=0)
+    for first in range(0, 16, 4):
+        log.add(np.arange(first, first + 4, dtype=np.uint8)[:, None])
+        log.save()
+    next((tmp_path / "replay").glob("rows-000000000004-*")).write_bytes(b"cut sho")
+    with caplog.at_level(logging.WARNING):
+        parts = [
+            (first, rows.ravel().tolist()) for first, rows in ReplayLog(folder, 100, 10).load()
+        ]
+    assert parts == [(0, [0, 1, 2, 3]), (8, [8, 9])]
+    assert "is damaged" in caplog.text and len(folder.names_in("replay")) == 3
