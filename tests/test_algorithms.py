@@ -21,6 +21,7 @@ from tests.commands import REPOSITORY
 from tests.in_process import Run
 
 CUE = "tests.sample_tasks:Cue"
+SARSA = "experiments.examples.custom_algorithm:SoftSarsa"
 every_algorithm = pytest.mark.parametrize("name", catalog.ALGORITHMS)
 
 
@@ -188,8 +189,11 @@ def test_actions_are_uniform_at_first_and_then_noisy(noise, correlation):
         ({"algorithm": "c51", "env_kwargs": {"action": "box"}}, "c51 needs one Discrete action"),
         ({"algorithm": "sac", "samples_per_insert": 0.3}, "must be a whole number"),
         ({"algorithm": "trpo"}, "must be one of ppo, "),
-        ({"algorithm": "tests.own_algorithm:Bare"}, "must be a subclass"),
-        ({"algorithm": "tests.own_algorithm:Scaled"}, "missing a required argument: 'scale'"),
+        ({"algorithm": "tests.sample_tasks:Cue"}, "must be a subclass"),
+        (
+            {"algorithm": SARSA, "algorithm_kwargs": {"heat": 1}},
+            "unexpected keyword argument 'heat'",
+        ),
         ({"algorithm": "distrl.algorithms.dqn:DQN"}, "needs --based_on=dqn or"),
     ],
 )
@@ -199,6 +203,6 @@ def test_what_does_not_apply_is_refused_by_name(settings, words):
 
 
 def test_the_user_s_own_algorithm_plugs_in(distrl):
-    own = ("--algorithm=tests.own_algorithm:Scaled", '--algorithm_kwargs={"scale": 3}')
-    distrl.train(*own, "--based_on=dqn", f"--env_name={CUE}", "--num_iterations=5")
-    assert distrl.lines()[-1]["scale"] == 3
+    own = (f"--algorithm={SARSA}", '--algorithm_kwargs={"temperature": 0.05}', "--based_on=dqn")
+    distrl.train(*own, f"--env_name={CUE}", "--num_iterations=20")
+    assert distrl.result["eval_return"] == 1

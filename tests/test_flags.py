@@ -123,7 +123,7 @@ def test_help_lists_the_command_s_own_flags_without_loading_tensorflow(name):
     assert "tensorflow" not in run.stderr
 
 
-def test_the_flag_reference_names_every_flag():
-    page = (REPOSITORY / "docs/flags.md").read_text()
+def test_the_docs_name_every_flag():
+    page = "".join(path.read_text() for path in (REPOSITORY / "docs").glob("*.md"))
     flags = {s.name for c in COMMANDS.values() for part in c.sections.values() for s in part}
     assert [name for name in flags if f"`{name}`" not in page] == []
