@@ -7,6 +7,7 @@ import setuptools
 
 HERE = pathlib.Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "distrl/__init__.py").read_text())[0]
+ONNX = ["onnxruntime>=1.17", "tf2onnx>=1.17"]
 
 setuptools.setup(
     name="distrl",
@@ -38,7 +39,8 @@ setuptools.setup(
     extras_require={
         "atari": ["ale-py>=0.11"],
         "gpu": ["tensorflow[and-cuda]==2.15.1"],
-        "test": ["ale-py>=0.11", "hypothesis", "psutil", "pytest", "pytest-xdist"],
+        "onnx": ONNX,
+        "test": ["ale-py>=0.11", "hypothesis", "psutil", "pytest", "pytest-xdist", *ONNX],
     },
     entry_points={"console_scripts": ["distrl = distrl.bin.main:main"]},
 )
