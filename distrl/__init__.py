@@ -4,19 +4,22 @@ import importlib
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["Callback", "DistrlError", "Event", "Result", "train"]
+__all__ = ["Callback", "DistrlError", "Event", "Policy", "Result", "load_policy", "train"]
 
 # Each is imported on first use, so that `import distrl` loads nothing.
 _MODULES = {
     "Callback": "distrl.api.callbacks",
     "DistrlError": "distrl.core.errors",
     "Event": "distrl.api.callbacks",
+    "Policy": "distrl.api.policy",
     "Result": "distrl.api.result",
+    "load_policy": "distrl.api.policy",
     "train": "distrl.api.training",
 }
 
 if TYPE_CHECKING:
     from distrl.api.callbacks import Callback, Event
+    from distrl.api.policy import Policy, load_policy
     from distrl.api.result import Result
     from distrl.api.training import train
     from distrl.core.errors import DistrlError

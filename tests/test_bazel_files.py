@@ -11,7 +11,7 @@ from distrl.bin.main import COMMANDS
 
 PACKAGE = Path(__file__).resolve().parents[1] / "distrl"
 LAYERS = sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
-DISTRIBUTIONS = {"absl": "absl_py", "reverb": "dm_reverb"}
+DISTRIBUTIONS = {"absl": "absl_py", "google": "protobuf", "reverb": "dm_reverb"}
 INDIRECT = {"envs": ["@pypi//imageio"]}
 
 

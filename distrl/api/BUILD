@@ -10,7 +10,9 @@ py_library(
         "//distrl/core",
         "//distrl/envs",
         "//distrl/launch",
+        "//distrl/policies",
         "//distrl/storage",
         "@pypi//cloudpickle",
+        "@pypi//numpy",
     ],
 )

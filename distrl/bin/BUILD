@@ -38,6 +38,7 @@ py_binary(
         "actor",
         "eval",
         "evaluator",
+        "export",
         "keygen",
         "learner",
         "replay",

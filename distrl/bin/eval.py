@@ -5,6 +5,7 @@ import sys
 
 from distrl.bin.flags import ROOT_DIR, Command, Given, section
 from distrl.core import settings
+from distrl.core.errors import FatalError
 from distrl.core.settings import setting
 from distrl.launch import runtime
 
@@ -16,10 +17,15 @@ class Options:
     )
     eval_episodes: int = setting(10, "Episodes to play.", at_least=1, at_most=1_000_000)
     seed: int = setting(0, "Seed of the environments.", at_least=0)
+    video: str | None = setting(None, "Also record episodes, into this .mp4 file.")
+    video_episodes: int = setting(1, "Episodes to record.", at_least=1, at_most=1000)
+    video_secs: float = setting(60.0, "The most video of one episode.", above=0, at_most=1e6)
 
 
 def main(given: Given) -> None:
     options = Options(**settings.pick(Options, given))
+    if given.keys() & {"video", "video_episodes", "video_secs"} and not options.video:
+        raise FatalError("Name a file to record into, as in --video=episode.mp4.")
     runtime.run("distrl.launch.play", "play", given["root_dir"], *dataclasses.astuple(options))
 
 

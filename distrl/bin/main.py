@@ -4,13 +4,13 @@ import difflib
 import sys
 
 import distrl
-from distrl.bin import actor, eval, evaluator, keygen, learner, replay, report, status, train
+from distrl.bin import actor, eval, evaluator, export, keygen, learner, replay, report, status, train
 from distrl.core.errors import FatalError
 from distrl.launch import process
 
 COMMANDS = {
     module.COMMAND.name: module.COMMAND
-    for module in (train, eval, report, status, replay, learner, actor, evaluator, keygen)
+    for module in (train, eval, export, report, status, replay, learner, actor, evaluator, keygen)
 }
 
 

@@ -3,55 +3,94 @@
 import contextlib
 import dataclasses
 import statistics
+from collections.abc import Callable
 
 import numpy as np
 
+from distrl.core.env_config import EnvConfig
+from distrl.core.environment import Task
 from distrl.core.errors import FatalError
 from distrl.core.randomness import Purpose, generator
 from distrl.envs import loading
 from distrl.launch import runtime
 from distrl.monitoring import console
-from distrl.policies.export import LoadedPolicy
-from distrl.roles import evaluation
+from distrl.policies import saved
+from distrl.roles import evaluation, recording
 from distrl.roles.episodes import Episodes
 from distrl.roles.watchdog import Watchdog
 from distrl.storage import records
+from distrl.storage.destination import Destination
 from distrl.storage.files import open_folder
 
 
 def play(
-    stack: contextlib.ExitStack, root_dir: str, policy_name: str, count: int, seed: int
+    stack: contextlib.ExitStack,
+    root_dir: str,
+    policy_name: str,
+    count: int,
+    seed: int,
+    video: str | None,
+    video_episodes: int,
+    video_secs: float,
 ) -> None:
     folder = open_folder(root_dir)
     run = records.load_run(folder)
     if run is None:
         raise FatalError(f"There is no run in {folder.root}.")
-    if policy_name == "best" and not records.read_lines(folder, records.EVALUATIONS):
-        raise FatalError("There is no best policy: this run has had no evaluation.")
     runtime.use_threads(1)
-    policy = LoadedPolicy(folder, records.EXPORTS[policy_name])
+    policy = saved.LoadedPolicy(folder, saved.locate(folder, policy_name))
     env = run.config.env.for_evaluation()
-    task = evaluation.with_an_end(loading.load(env, stock=True))
-    task = dataclasses.replace(task, soft_horizon=env.soft_horizon)
-    rng = generator(seed, Purpose.EVALUATION)
+    if video:
+        destination, filmed = Destination(video, "mp4", "--video"), _load(env, render=True)
+    task = evaluation.with_an_end(_load(env))
     watchdog = Watchdog(task.name, run.config.step_timeout_secs)
+
+    rng = generator(seed, Purpose.EVALUATION)
     indices = range(min(count, evaluation.MAX_PARALLEL_ENVS))
-    reward, first = np.zeros(len(indices)), np.ones(len(indices), bool)
-
-    def advance() -> None:
-        action = policy(task.spaces.observation.unflatten(episodes.observation), reward, first)
-        step = episodes.step(task.spaces.action.flatten(action), rng)
-        reward[:], first[:] = step.reward, step.terminated | step.truncated
-
+    act = _actor(policy, len(indices), rng)
     with (
         watchdog.watching(),
         contextlib.closing(Episodes(task, indices, watchdog.tick)) as episodes,
     ):
-        played = evaluation.play(episodes, count, advance, rng).episodes
+        played = evaluation.play(episodes, count, lambda: act(episodes), rng).episodes
     returns = [episode.total_reward for episode in played]
     console.say(
-        f"{task.name}, {policy_name} policy, {count} episode{'s' * (count > 1)}: mean return "
+        f"{task.name}, {policy_name} policy, {_episodes(count)}: mean return "
         f"{statistics.fmean(returns):.1f} (std {statistics.pstdev(returns):.1f}, min "
         f"{min(returns):.1f}, max {max(returns):.1f}), mean length "
         f"{statistics.fmean(episode.length for episode in played):.1f}"
     )
+
+    if video:
+        console.say(f"Recording {_episodes(video_episodes)} (--video_episodes).")
+        rng = generator(seed, Purpose.EVALUATION)
+        act = _actor(policy, 1, rng)
+        film = recording.record(filmed, 0, video_episodes, video_secs, act, rng, watchdog)
+        destination.write(film.mp4)
+        mean = statistics.fmean(episode.total_reward for episode in film.episodes)
+        cut = f", cut at {video_secs:g} s (--video_secs)" if film.cut else ""
+        console.say(f"Wrote {destination.path}: mean return {mean:.1f}{cut}.")
+
+
+def _load(env: EnvConfig, render: bool = False) -> Task:
+    task = loading.load(env, stock=True, render=render)
+    return dataclasses.replace(task, soft_horizon=env.soft_horizon)
+
+
+def _actor(
+    policy: saved.LoadedPolicy, num_envs: int, rng: np.random.Generator
+) -> Callable[[Episodes], None]:
+    """A function that takes one step, in episodes that have yet to begin."""
+    reward, first = np.zeros(num_envs), np.ones(num_envs, bool)
+    policy.forget()
+
+    def act(episodes: Episodes) -> None:
+        action = policy(policy.observation.unflatten(episodes.observation), reward, first)
+        step = episodes.step(policy.action.flatten(action), rng)
+        reward[:], first[:] = step.reward, step.terminated | step.truncated
+
+    return act
+
+
+def _episodes(count: int) -> str:
+    return f"{count} episode{'s' * (count > 1)}"

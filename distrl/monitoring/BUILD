@@ -15,6 +15,7 @@ py_library(
         "//distrl:init",
         "//distrl/core",
         "//distrl/storage",
+        "@pypi//imageio_ffmpeg",
         "@pypi//numpy",
         "@pypi//rich",
         "@pypi//tensorboard",

@@ -6,6 +6,7 @@ py_library(
     visibility = [
         "//distrl:__pkg__",
         "//distrl/algorithms:__pkg__",
+        "//distrl/api:__pkg__",
         "//distrl/bin:__pkg__",
         "//distrl/launch:__pkg__",
         "//distrl/roles:__pkg__",
@@ -17,7 +18,10 @@ py_library(
         "//distrl/ops",
         "//distrl/storage",
         "@pypi//numpy",
+        "@pypi//onnxruntime",
+        "@pypi//protobuf",
         "@pypi//tensorflow",
+        "@pypi//tf2onnx",
         "@pypi//tf_agents",
     ],
 )

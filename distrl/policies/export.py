@@ -1,6 +1,7 @@
 """SavedModels in TF-Agents' format, which load without distrl."""
 
 import contextlib
+import json
 import os
 import pathlib
 import tempfile
@@ -9,20 +10,17 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.protobuf import trackable_object_graph_pb2
-from tf_agents.policies import policy_saver, py_tf_eager_policy
-from tf_agents.trajectories import time_step
+from tf_agents.policies import policy_saver
 
 from distrl.core.errors import FatalError
 from distrl.core.policy import Policy, name_of
-from distrl.core.spaces import Spaces
+from distrl.core.spaces import Discrete, Leaf, Spaces
+from distrl.policies import saved
+from distrl.policies.saved import LoadedPolicy, read_metadata
 from distrl.policies.tf_agents_policy import TFAgentsPolicy
 from distrl.storage.files import Folder
 
-FORMAT_VERSION = 1
-_VARIABLES = "variables/variables"
-_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
-_GRAPH_FILES = ("saved_model.pb", policy_saver.POLICY_SPECS_PBTXT)  # The last marks it complete.
+__all__ = ["Exporter", "LoadedPolicy", "read_metadata"]
 
 
 class Exporter:
@@ -37,10 +35,11 @@ class Exporter:
     def __init__(self, policy: Policy, spaces: Spaces, *, greedy: bool) -> None:
         self._train_step = _scalar("train_step", 0, tf.int64)
         self._metadata = {
-            "format_version": _scalar("format_version", FORMAT_VERSION, tf.int64),
+            "format_version": _scalar("format_version", saved.FORMAT_VERSION, tf.int64),
             "env_steps": _scalar("env_steps", 0, tf.int64),
             "eval_return": _scalar("eval_return", np.nan, tf.float64),
             "num_shards": _scalar("num_shards", 1, tf.int64),
+            "description": _scalar("description", _describe(policy, spaces, greedy), tf.string),
         }
         adapter = TFAgentsPolicy(policy, spaces, greedy)
         saver = policy_saver.PolicySaver(
@@ -50,11 +49,11 @@ class Exporter:
             saver.policy.action.get_concrete_function(**arguments)
         with _scratch_folder() as scratch:
             saver.save(str(scratch))
-            self._graph_files = {name: (scratch / name).read_bytes() for name in _GRAPH_FILES}
-            reader = tf.train.load_checkpoint(str(scratch / _VARIABLES))
-            self._object_graph = reader.get_tensor(_OBJECT_GRAPH)
+            self._graph_files = {name: (scratch / name).read_bytes() for name in saved.GRAPH_FILES}
+            reader = tf.train.load_checkpoint(str(scratch / saved.VARIABLES))
+            self._object_graph = reader.get_tensor(saved.OBJECT_GRAPH)
         variables = [*policy.variables, self._train_step, *self._metadata.values()]
-        keys = _checkpoint_keys(self._object_graph)
+        keys = saved.checkpoint_keys(self._object_graph)
         self._variables = {keys[name_of(variable)]: variable for variable in variables}
         self._have_graph: set[str] = set()
 
@@ -76,7 +75,7 @@ class Exporter:
 
     def _variable_files(self, num_shards: int) -> dict[str, bytes]:
         """Data first, index last."""
-        tensors = {_OBJECT_GRAPH: self._object_graph, **self._variables}
+        tensors = {saved.OBJECT_GRAPH: self._object_graph, **self._variables}
         with _scratch_folder() as scratch:
             parts = [str(scratch / f"part_{shard}") for shard in range(num_shards)]
             for shard, part in enumerate(parts):
@@ -88,56 +87,30 @@ class Exporter:
                     tensors=[tf.convert_to_tensor(tensors[key]) for key in keys],
                 )
             tf.raw_ops.MergeV2Checkpoints(
-                checkpoint_prefixes=parts, destination_prefix=str(scratch / _VARIABLES)
+                checkpoint_prefixes=parts, destination_prefix=str(scratch / saved.VARIABLES)
             )
-            files = sorted(scratch.glob(f"{_VARIABLES}.*"))
+            files = sorted(scratch.glob(f"{saved.VARIABLES}.*"))
             return {str(file.relative_to(scratch)): file.read_bytes() for file in files}
 
 
-def read_metadata(folder: Folder, name: str, field: str) -> Any:
-    """A field of an export's metadata, or None if there is no readable export."""
-    try:
-        reader = tf.train.load_checkpoint(folder.path(f"{name}/{_VARIABLES}"))
-        return reader.get_tensor(_checkpoint_keys(reader.get_tensor(_OBJECT_GRAPH))[field])
-    except (tf.errors.OpError, ValueError, KeyError, IndexError):
-        return None
+def _describe(policy: Policy, spaces: Spaces, greedy: bool) -> str:
+    """What loading and converting need to know, and TF-Agents' specs do not tell."""
+
+    def usual_range(leaf: Leaf) -> list[Any]:
+        if isinstance(leaf, Discrete):
+            return [bound.astype(np.int64).ravel().tolist() for bound in (leaf.low, leaf.high)]
+        return [np.clip(float(bound), -255, 255) for bound in (leaf.low.min(), leaf.high.max())]
+
+    ranges = [
+        None if index in policy.normalized else usual_range(leaf)
+        for index, leaf in enumerate(spaces.observation.leaves)
+    ]
+    return json.dumps(
+        {"greedy": greedy, "previous_reward": spaces.previous_reward, "ranges": ranges}
+    )
 
 
-class LoadedPolicy:
-    """An export, opened the way TF-Agents users open it. It keeps the state between calls."""
-
-    def __init__(self, folder: Folder, name: str) -> None:
-        if policy_saver.POLICY_SPECS_PBTXT not in folder.names_in(name):
-            raise FatalError(f"There is no exported policy in {folder.path(name)}.")
-        try:
-            self._policy = py_tf_eager_policy.SavedModelPyTFEagerPolicy(
-                folder.path(name), load_specs_from_pbtxt=True, batch_time_steps=False
-            )
-        except (tf.errors.OpError, OSError) as error:
-            reason = str(error).splitlines()[0]
-            raise FatalError(f"Cannot load {folder.path(name)}: {reason}") from None
-        self._state: Any = None
-
-    def __call__(self, observation: Any, reward: np.ndarray, first: np.ndarray) -> Any:
-        """Actions that the environment accepts, for observations with leaves [B, ...]."""
-        if self._state is None:
-            self._state = self._policy.get_initial_state(len(first))
-        step_type = np.where(first, time_step.StepType.FIRST, time_step.StepType.MID)
-        specs = self._policy.time_step_spec.observation
-        observation = tf.nest.map_structure(lambda s, x: np.asarray(x, s.dtype), specs, observation)
-        ones = np.ones(len(first), np.float32)
-        step = time_step.TimeStep(step_type, reward.astype(np.float32), ones, observation)
-        action, self._state, _ = self._policy.action(step, self._state)
-        return tf.nest.map_structure(np.asarray, action)
-
-
-def _checkpoint_keys(object_graph: bytes) -> dict[str, str]:
-    """Where a checkpoint keeps each variable, by the variable's name."""
-    nodes = trackable_object_graph_pb2.TrackableObjectGraph.FromString(object_graph).nodes
-    return {each.full_name: each.checkpoint_key for node in nodes for each in node.attributes}
-
-
-def _scalar(name: str, value: float, dtype: tf.DType) -> tf.Variable:
+def _scalar(name: str, value: float | str, dtype: tf.DType) -> tf.Variable:
     return tf.Variable(value, dtype=dtype, name=name, trainable=False)
 
 

@@ -1,0 +1,37 @@
+"""Convert a policy to TFLite or ONNX, for machines without TensorFlow."""
+
+import dataclasses
+import importlib.util
+import sys
+
+from distrl.bin.flags import ROOT_DIR, Command, Given, section
+from distrl.core import settings
+from distrl.core.errors import FatalError
+from distrl.core.settings import setting
+from distrl.launch import runtime
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    format: str | None = setting(None, "tflite or onnx.", choices=("tflite", "onnx"))
+    policy: str | None = setting(
+        None, "greedy (the latest) or best. Unset: greedy.", choices=("greedy", "best")
+    )
+    out: str | None = setting(None, "The file to write. Unset: beside the SavedModel.")
+
+
+def main(given: Given) -> None:
+    options = Options(**settings.pick(Options, given))
+    needed = ("tf2onnx", "onnxruntime") if options.format == "onnx" else ()
+    if not all(map(importlib.util.find_spec, needed)):
+        raise FatalError("--format=onnx needs the onnx extra: pip install 'distrl[onnx]'.")
+    runtime.run("distrl.launch.convert", "convert", given["root_dir"], *dataclasses.astuple(options))
+
+
+_ROOT_DIR = dataclasses.replace(ROOT_DIR, help="The run folder, or one export's folder.")
+COMMAND = Command(
+    "export", __doc__, {"Flags": [_ROOT_DIR, *section(Options)]}, main, ("root_dir", "format")
+)
+
+if __name__ == "__main__":
+    COMMAND(sys.argv[1:])

@@ -1,0 +1,145 @@
+"""An export as one plain graph, and the check that a conversion of that acts alike."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+from distrl.core.errors import FatalError
+from distrl.core.spaces import Space
+from distrl.policies import saved
+from distrl.storage.files import Folder
+
+Arrays = dict[str, np.ndarray]
+
+CHECKED_STEPS = 100
+_EPISODE_STEPS = 50
+_TOLERANCE = 1e-3  # Relative to an output's largest number, or to 1 if that is more.
+_TIES = 2  # Steps at which rounding may decide a choice otherwise.
+# Types that small runtimes have few operations for, and what takes their place.
+_STAND_INS = dict.fromkeys([tf.float16, tf.float64], tf.float32) | dict.fromkeys(
+    [tf.int8, tf.int16, tf.uint16, tf.uint32], tf.int32
+)
+
+
+class Portable:
+    """A function of named tensors, with no variables. Zero state and reward start an episode."""
+
+    def __init__(self, folder: Folder, batch_size: int | None) -> None:
+        """`folder` is an export. With no `batch_size`, any will do."""
+        self._folder, self._batch_size = folder, batch_size
+        self._policy = policy = saved.LoadedPolicy(folder, "")
+        self._observation = self._specs(policy.observation, "observation")
+        self._state = self._specs(policy.state, "state")
+        reward = {"reward": tf.TensorSpec([batch_size], name="reward")} if policy.uses_reward else {}
+        self.inputs = self._observation | reward | self._state
+        self.outputs = self._specs(policy.action, "action") | self._specs(policy.state, "next_state")
+        self.function = self._freeze()
+
+    def check(self, converted: Callable[[Arrays], Arrays]) -> float:
+        """Runs `converted` beside the SavedModel, and returns the largest relative difference."""
+        policy, rng = self._policy, np.random.default_rng(0)
+        worst, ties = 0.0, 0
+        for step in range(CHECKED_STEPS):
+            first = np.array([step % _EPISODE_STEPS == 0])
+            if first[0]:
+                state = policy.initial_state(1)
+            observation, reward = list(self._plausible(rng)), rng.normal(size=1) * ~first
+            given = [*observation, *[reward] * policy.uses_reward, *state]
+            found = converted(
+                {
+                    name: part.astype(spec.dtype.as_numpy_dtype)
+                    for (name, spec), part in zip(self.inputs.items(), given, strict=True)
+                }
+            )
+            action, state = policy.step(observation, reward, first, state)
+            tied = False
+            for name, expected in zip(self.outputs, (*action, *state), strict=True):
+                difference = _difference(found[name], expected)
+                if expected.dtype.kind != "f" and 0 < difference < np.inf and ties < _TIES:
+                    tied = True
+                elif difference <= _TOLERANCE:
+                    worst = max(worst, difference)
+                else:
+                    raise FatalError(
+                        f"The converted model differs from the SavedModel: {name} is off by "
+                        f"{difference:.2g} at step {step}. Nothing was written."
+                    )
+            ties += tied
+        return worst
+
+    def _specs(self, space: Space, root: str) -> dict[str, tf.TensorSpec]:
+        specs: dict[str, tf.TensorSpec] = {}
+        for leaf, path in zip(space.leaves, space.names(root), strict=True):
+            name, dtype = re.sub("[^a-z0-9]", "_", path.lower()), tf.as_dtype(leaf.low.dtype)
+            while name in specs:
+                name += "_"
+            shape = [self._batch_size, *leaf.shape]
+            specs[name] = tf.TensorSpec(shape, _STAND_INS.get(dtype, dtype), name)
+        return specs
+
+    def _freeze(self) -> Any:
+        policy, model = self._policy, tf.saved_model.load(self._folder.root)
+        keys = [*policy.observation.names("0/observation"), *policy.state.names("1")]
+        results = [*policy.action.names("action"), *policy.state.names("state")]
+        signature = model.signatures["action"]
+        types = {key: spec.dtype for key, spec in signature.structured_input_signature[1].items()}
+
+        def act(*tensors: tf.Tensor) -> list[tf.Tensor]:
+            given = dict(zip(self.inputs, tensors, strict=True))
+            zeros = tf.zeros(tf.shape(tensors[0])[:1])
+            step = {"0/step_type": zeros + saved.MID, "0/discount": zeros}
+            step["0/reward"] = given.pop("reward", zeros)
+            step |= zip(keys, given.values(), strict=True)
+            outputs = signature(**{key: tf.cast(x, types[key]) for key, x in step.items()})
+            return [outputs[key] for key in results]
+
+        traced = tf.function(act, autograph=False).get_concrete_function(*self.inputs.values())
+        frozen = convert_variables_to_constants_v2(traced)
+        graph = _with_stand_in_types(frozen.graph.as_graph_def())
+
+        def named(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
+            feeds = {old.name: new for old, new in zip(frozen.inputs, tensors, strict=True)}
+            outputs = tf.graph_util.import_graph_def(graph, feeds, [x.name for x in frozen.outputs])
+            return dict(zip(self.outputs, outputs, strict=True))
+
+        return tf.function(named, input_signature=list(self.inputs.values()), autograph=False)
+
+    def _plausible(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        """An observation, spread as those of training where the normalizer knows how that was."""
+        description, leaves = self._policy.description, self._policy.observation.leaves
+        mean, scale = (
+            saved.read_metadata(self._folder, "", f"normalizer/{each}") for each in ("mean", "scale")
+        )
+        start = 0
+        for leaf, bounds in zip(leaves, description.get("ranges", [None]), strict=True):
+            if bounds is None:
+                columns = slice(start, start := start + leaf.size)
+                values = rng.normal(mean[columns], 1 / scale[columns])
+            elif leaf.low.dtype.kind == "f":
+                values = rng.uniform(*bounds, leaf.size)
+            else:
+                values = rng.integers(*bounds, leaf.size, endpoint=True)
+            yield values.astype(leaf.low.dtype).reshape(1, *leaf.shape)
+
+
+def _with_stand_in_types(graph: Any) -> Any:
+    numbers = {old.as_datatype_enum: new for old, new in _STAND_INS.items()}
+    for attribute in (each for node in graph.node for each in node.attr.values()):
+        if new := numbers.get(attribute.type):
+            attribute.type = new.as_datatype_enum
+        elif new := numbers.get(attribute.tensor.dtype):
+            values = tf.make_ndarray(attribute.tensor).clip(new.min, new.max)
+            attribute.tensor.CopyFrom(tf.make_tensor_proto(values.astype(new.as_numpy_dtype)))
+    return graph
+
+
+def _difference(found: np.ndarray, expected: np.ndarray) -> float:
+    if found.shape != expected.shape:
+        return np.inf
+    found, exact = found.astype(float), expected.astype(float)
+    size = np.abs(exact).max(initial=1) if expected.dtype.kind == "f" else 1
+    return float(np.abs(found - exact).max(initial=0) / size)
