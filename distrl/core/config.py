@@ -133,6 +133,7 @@ class Config:
     )
     eval_interval: int = setting(20_000, "Train steps between evaluations; 0 is off.", at_least=0)
     eval_episodes: int = setting(10, "Episodes per evaluation.", at_least=1)
+    eval_video: bool = setting(False, "Record an episode at each evaluation.", rare=True)
     summary_interval: int = setting(
         200, "Train steps between TensorBoard points; 0 is off.", at_least=0, rare=True
     )
@@ -159,6 +160,8 @@ class Config:
                 self.schedule(name, "0")
         if self.total_env_steps and self.num_iterations:
             raise FatalError("Give --total_env_steps or --num_iterations, not both.")
+        if self.eval_video and not self.eval_interval:
+            raise FatalError("--eval_video needs evaluations, which --eval_interval=0 turns off.")
         if self.tpu and self.strategy != "tpu":
             raise FatalError(f"--tpu needs --strategy=tpu, not {self.strategy}.")
         if self.strategy == "default" and (self.num_replicas or 1) > 1:

@@ -54,6 +54,7 @@ def learner(
     devices = open_devices(config)
     task, _ = workers.load_task(config)
     _require_same_spaces(config, task)
+    workers.filmed_task(config)
     with devices.strategy.scope() if devices.strategy else contextlib.nullcontext():
         algorithm = algorithms.build(config, task)
     policy = algorithm.policy

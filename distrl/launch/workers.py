@@ -76,13 +76,13 @@ def replay(
     serve(network, tables)
 
 
-def load_task(config: Config, *, evaluation: bool = False) -> tuple[Task, Watchdog]:
+def load_task(config: Config, *, evaluation: bool = False, render: bool = False) -> tuple[Task, Watchdog]:
     """The task, with the settings that change how it is played."""
     env, model = config.env.for_evaluation() if evaluation else config.env, config.model
     watchdog = Watchdog(env.env_name, config.step_timeout_secs)
     loading.resolve(env.env_name)  # Importing a simulator may rightly take longer than a step.
     with watchdog.watching():
-        task = loading.load(env)
+        task = loading.load(env, render=render)
     return dataclasses.replace(
         task,
         spaces=dataclasses.replace(
@@ -96,10 +96,16 @@ def load_task(config: Config, *, evaluation: bool = False) -> tuple[Task, Watchd
     ), watchdog
 
 
+def filmed_task(config: Config) -> Task | None:
+    """The task of --eval_video. One that cannot render is refused."""
+    return load_task(config, evaluation=True, render=True)[0] if config.eval_video else None
+
+
 def make_evaluator(config: Config, task: Task, folder: Folder, watchdog: Watchdog) -> "Evaluator":
     # Only exports need TF-Agents, and loading it would delay the first update.
     evaluator_class = runtime.load("distrl.roles.evaluator").Evaluator
-    return evaluator_class(config, task, algorithms.build(config, task).policy, folder, watchdog)
+    policy = algorithms.build(config, task).policy
+    return evaluator_class(config, task, policy, folder, watchdog, filmed_task(config))
 
 
 def _enter(stack: contextlib.ExitStack, network: NetworkConfig, role: str, name: str) -> Membership:

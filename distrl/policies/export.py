@@ -16,11 +16,11 @@ from distrl.core.errors import FatalError
 from distrl.core.policy import Policy, name_of
 from distrl.core.spaces import Discrete, Leaf, Spaces
 from distrl.policies import saved
-from distrl.policies.saved import LoadedPolicy, read_metadata
+from distrl.policies.saved import LoadedPolicy
 from distrl.policies.tf_agents_policy import TFAgentsPolicy
 from distrl.storage.files import Folder
 
-__all__ = ["Exporter", "LoadedPolicy", "read_metadata"]
+__all__ = ["Exporter", "LoadedPolicy"]
 
 
 class Exporter:
@@ -60,7 +60,7 @@ class Exporter:
     def export(
         self, folder: Folder, name: str, train_steps: int, env_steps: int, eval_return: float
     ) -> None:
-        num_shards = 2 if read_metadata(folder, name, "num_shards") == 1 else 1
+        num_shards = 2 if saved.read_metadata(folder, name, "num_shards") == 1 else 1
         self._train_step.assign(train_steps)
         self._metadata["env_steps"].assign(env_steps)
         self._metadata["eval_return"].assign(eval_return)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -23,6 +23,15 @@ _TIES = 2  # Steps at which rounding may decide a choice otherwise.
 _STAND_INS = dict.fromkeys([tf.float16, tf.float64], tf.float32) | dict.fromkeys(
     [tf.int8, tf.int16, tf.uint16, tf.uint32], tf.int32
 )
+
+
+class TimeStep(NamedTuple):
+    """A SavedModel knows TF-Agents' class by its name and fields."""
+
+    step_type: tf.Tensor
+    reward: tf.Tensor
+    discount: tf.Tensor
+    observation: Any
 
 
 class Portable:
@@ -83,19 +92,17 @@ class Portable:
 
     def _freeze(self) -> Any:
         policy, model = self._policy, tf.saved_model.load(self._folder.root)
-        keys = [*policy.observation.names("0/observation"), *policy.state.names("1")]
-        results = [*policy.action.names("action"), *policy.state.names("state")]
-        signature = model.signatures["action"]
-        types = {key: spec.dtype for key, spec in signature.structured_input_signature[1].items()}
+        leaves, count = (*policy.observation.leaves, *policy.state.leaves), len(self._observation)
 
         def act(*tensors: tf.Tensor) -> list[tf.Tensor]:
             given = dict(zip(self.inputs, tensors, strict=True))
             zeros = tf.zeros(tf.shape(tensors[0])[:1])
-            step = {"0/step_type": zeros + saved.MID, "0/discount": zeros}
-            step["0/reward"] = given.pop("reward", zeros)
-            step |= zip(keys, given.values(), strict=True)
-            outputs = signature(**{key: tf.cast(x, types[key]) for key, x in step.items()})
-            return [outputs[key] for key in results]
+            reward = given.pop("reward", zeros)
+            parts = [tf.cast(x, y.low.dtype) for x, y in zip(given.values(), leaves, strict=True)]
+            observation = policy.observation.unflatten(parts[:count])
+            step = TimeStep(tf.cast(zeros, tf.int32) + saved.MID, reward, zeros, observation)
+            action, state, _ = model.action(step, tuple(parts[count:]))
+            return [*policy.action.flatten(action), *state]
 
         traced = tf.function(act, autograph=False).get_concrete_function(*self.inputs.values())
         frozen = convert_variables_to_constants_v2(traced)

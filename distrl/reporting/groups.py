@@ -21,6 +21,7 @@ NEUTRAL_SETTINGS = frozenset(
         "debug_summaries",
         "eval_episodes",
         "eval_interval",
+        "eval_video",
         "learner_threads",
         "num_actors",
         "policy_save_interval",

@@ -11,26 +11,34 @@ from distrl.core.environment import Task
 from distrl.core.policy import NamedVariables, Policy
 from distrl.core.protocol import Review, Verdict
 from distrl.core.randomness import Purpose, generator
-from distrl.policies import export
-from distrl.roles import evaluation, scores
+from distrl.policies import export, saved
+from distrl.roles import evaluation, recording, scores
 from distrl.roles.episodes import Episodes, Tally
 from distrl.roles.rollout import Rollout
 from distrl.roles.watchdog import Watchdog
 from distrl.storage.files import Folder
-from distrl.storage.records import EXPORTS, POLICIES
+from distrl.storage.records import EXPORTS, POLICIES, VIDEOS
 
 logger = logging.getLogger(__name__)
 
 _STEPS_PER_CALL = 25
 _EXPORT_SECS = 300.0
+_VIDEO_SECS = 60.0
 
 
 class Evaluator:
     """It remembers nothing that matters: even the best return is read from that policy's export."""
 
     def __init__(
-        self, config: Config, task: Task, policy: Policy, folder: Folder, watchdog: Watchdog
+        self,
+        config: Config,
+        task: Task,
+        policy: Policy,
+        folder: Folder,
+        watchdog: Watchdog,
+        filmed: Task | None = None,
     ) -> None:
+        """With `filmed`, the task loaded to render, each evaluation also makes a video."""
         self._seed, self._task = config.seed, evaluation.with_an_end(task)
         self._folder, self._watchdog = folder, watchdog
         num_envs = min(config.eval_episodes, evaluation.MAX_PARALLEL_ENVS)
@@ -40,6 +48,7 @@ class Evaluator:
         self._rollout = Rollout(policy, task.spaces, _STEPS_PER_CALL, num_envs, greedy=True)
         self._exporter = functools.cache(functools.partial(export.Exporter, policy, task.spaces))
         self._episodes: Episodes | None = None
+        self._filmed = filmed and (filmed, Rollout(policy, task.spaces, 1, 1, greedy=True))
 
     def review(self, review: Review, weights: bytes) -> Verdict:
         self._variables.assign(protocol.unpack(weights))
@@ -51,6 +60,8 @@ class Evaluator:
         lengths = [episode.length for episode in played.episodes]
         if returns:
             self._export("best", review, statistics.fmean(returns))
+            if self._filmed:
+                self._record(*self._filmed, f"{VIDEOS}/{review.env_steps}.mp4")
         return Verdict(
             review.recipient, review.iteration, returns, lengths, scores.evaluation_info(played)
         )
@@ -67,12 +78,21 @@ class Evaluator:
             field, ours = (
                 ("eval_return", score) if kind == "best" else ("env_steps", review.env_steps)
             )
-            theirs = export.read_metadata(folder, name, field)
+            theirs = saved.read_metadata(folder, name, field)
             # The budget may have been lowered since a later policy was exported.
             if theirs is None or theirs <= ours or (review.final and kind != "best"):
                 exporter = self._exporter(greedy=kind != "collect")
                 exporter.export(folder, name, review.train_steps, review.env_steps, score)
                 logger.debug("Exported %s at %d env steps.", name, review.env_steps)
+
+    def _record(self, task: Task, step: Rollout, name: str) -> None:
+        rng = generator(self._seed, Purpose.EVALUATION)
+        act, index = functools.partial(step, rng=rng), self._indices[0]
+        film = recording.record(
+            task, index, 1, _VIDEO_SECS, act, rng, self._watchdog, self._state_spec
+        )
+        with self._watchdog.watching(f"Writing {name}", _EXPORT_SECS):
+            self._folder.write(name, film.mp4)
 
     def _play(self, count: int) -> Tally:
         rng = generator(self._seed, Purpose.EVALUATION)

@@ -11,7 +11,7 @@ from distrl.storage.files import Folder
 
 FORMAT_VERSION = 2  # Of config.json, and with it of the folder's layout and other JSON files.
 CONFIG, METRICS, EVALUATIONS, RESULT = "config.json", "metrics.jsonl", "eval.jsonl", "result.json"
-POLICIES = "policies"
+POLICIES, VIDEOS = "policies", "videos"
 EXPORTS = {kind: f"{POLICIES}/{kind}_policy" for kind in ("greedy", "collect", "best")}
 
 Record = dict[str, Any]
