@@ -142,7 +142,9 @@ def test_tf_agents_loads_a_nested_export_with_memory(exports):
     state, reward = policy.get_initial_state(1), None
     for observation, expected, next_reward, ended in exported.steps(0):
         observation = tf.nest.map_structure(
-            lambda spec, x: np.asarray(x, spec.dtype), policy.time_step_spec.observation, observation
+            lambda spec, x: np.asarray(x, spec.dtype),
+            policy.time_step_spec.observation,
+            observation,
         )
         step_type = np.int32(reward is not None)
         step = time_step.TimeStep(step_type, np.float32(reward or 0), np.float32(1), observation)
@@ -165,7 +167,9 @@ def test_a_converted_model_acts_as_the_actor_did(exports, name, kind):
         for key, spec in graph.inputs.items()
     }
     for observation, expected, reward, ended in exported.steps(rows):
-        for key, part in zip(inputs, exported.spaces.observation.flatten(observation), strict=False):
+        for key, part in zip(
+            inputs, exported.spaces.observation.flatten(observation), strict=False
+        ):
             inputs[key][:] = part
         outputs = run(inputs) | {"next_reward": reward}
         assert_same([outputs[key] for key in graph.outputs if key.startswith("action")], expected)

@@ -25,7 +25,9 @@ def main(given: Given) -> None:
     needed = ("tf2onnx", "onnxruntime") if options.format == "onnx" else ()
     if not all(map(importlib.util.find_spec, needed)):
         raise FatalError("--format=onnx needs the onnx extra: pip install 'distrl[onnx]'.")
-    runtime.run("distrl.launch.convert", "convert", given["root_dir"], *dataclasses.astuple(options))
+    runtime.run(
+        "distrl.launch.convert", "convert", given["root_dir"], *dataclasses.astuple(options)
+    )
 
 
 _ROOT_DIR = dataclasses.replace(ROOT_DIR, help="The run folder, or one export's folder.")

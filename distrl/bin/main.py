@@ -4,7 +4,18 @@ import difflib
 import sys
 
 import distrl
-from distrl.bin import actor, eval, evaluator, export, keygen, learner, replay, report, status, train
+from distrl.bin import (
+    actor,
+    eval,
+    evaluator,
+    export,
+    keygen,
+    learner,
+    replay,
+    report,
+    status,
+    train,
+)
 from distrl.core.errors import FatalError
 from distrl.launch import process
 

@@ -76,7 +76,9 @@ def replay(
     serve(network, tables)
 
 
-def load_task(config: Config, *, evaluation: bool = False, render: bool = False) -> tuple[Task, Watchdog]:
+def load_task(
+    config: Config, *, evaluation: bool = False, render: bool = False
+) -> tuple[Task, Watchdog]:
     """The task, with the settings that change how it is played."""
     env, model = config.env.for_evaluation() if evaluation else config.env, config.model
     watchdog = Watchdog(env.env_name, config.step_timeout_secs)

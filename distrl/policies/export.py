@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pathlib
+import re
 import tempfile
 from collections.abc import Iterator
 from typing import Any
@@ -43,7 +44,10 @@ class Exporter:
         }
         adapter = TFAgentsPolicy(policy, spaces, greedy)
         saver = policy_saver.PolicySaver(
-            adapter, train_step=self._train_step, metadata=self._metadata
+            adapter,
+            train_step=self._train_step,
+            metadata=self._metadata,
+            use_nest_path_signatures=_named_by_path(spaces),
         )
         for arguments in adapter.other_signatures():
             saver.policy.action.get_concrete_function(**arguments)
@@ -91,6 +95,12 @@ class Exporter:
             )
             files = sorted(scratch.glob(f"{saved.VARIABLES}.*"))
             return {str(file.relative_to(scratch)): file.read_bytes() for file in files}
+
+
+def _named_by_path(spaces: Spaces) -> bool:
+    """Whether the signature can have TF-Agents' usual names. A key with a space in it cannot."""
+    paths = spaces.observation.names("observation") + spaces.action.names("action")
+    return all(re.fullmatch(r"[\w/]+", path, re.ASCII) for path in paths)
 
 
 def _describe(policy: Policy, spaces: Spaces, greedy: bool) -> str:

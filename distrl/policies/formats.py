@@ -41,7 +41,9 @@ def _write_onnx(portable: Portable) -> bytes:
     specs = list(portable.inputs.values())
     model, _ = tf2onnx.convert.from_function(portable.function, specs, _ONNX_OPSET)
     known = tf2onnx.schemas.get_schema
-    if missing := [n.op_type for n in model.graph.node if not known(n.op_type, _ONNX_OPSET, n.domain)]:
+    if missing := [
+        n.op_type for n in model.graph.node if not known(n.op_type, _ONNX_OPSET, n.domain)
+    ]:
         raise _lacks("ONNX", missing)
     # In the order in which they are printed, and with one name for the batch axis.
     model.graph.output.sort(key=lambda output: list(portable.outputs).index(output.name))

@@ -1,12 +1,12 @@
 """An export as one plain graph, and the check that a conversion of that acts alike."""
 
-import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+from tensorflow.python.framework.graph_util_impl import extract_sub_graph
 
 from distrl.core.errors import FatalError
 from distrl.core.spaces import Space
@@ -21,7 +21,7 @@ _TOLERANCE = 1e-3  # Relative to an output's largest number, or to 1 if that is 
 _TIES = 2  # Steps at which rounding may decide a choice otherwise.
 # Types that small runtimes have few operations for, and what takes their place.
 _STAND_INS = dict.fromkeys([tf.float16, tf.float64], tf.float32) | dict.fromkeys(
-    [tf.int8, tf.int16, tf.uint16, tf.uint32], tf.int32
+    [tf.int8, tf.uint8, tf.int16, tf.uint16, tf.uint32], tf.int32
 )
 
 
@@ -43,9 +43,13 @@ class Portable:
         self._policy = policy = saved.LoadedPolicy(folder, "")
         self._observation = self._specs(policy.observation, "observation")
         self._state = self._specs(policy.state, "state")
-        reward = {"reward": tf.TensorSpec([batch_size], name="reward")} if policy.uses_reward else {}
+        reward = (
+            {"reward": tf.TensorSpec([batch_size], name="reward")} if policy.uses_reward else {}
+        )
         self.inputs = self._observation | reward | self._state
-        self.outputs = self._specs(policy.action, "action") | self._specs(policy.state, "next_state")
+        self.outputs = self._specs(policy.action, "action") | self._specs(
+            policy.state, "next_state"
+        )
         self.function = self._freeze()
 
     def check(self, converted: Callable[[Arrays], Arrays]) -> float:
@@ -82,12 +86,10 @@ class Portable:
 
     def _specs(self, space: Space, root: str) -> dict[str, tf.TensorSpec]:
         specs: dict[str, tf.TensorSpec] = {}
-        for leaf, path in zip(space.leaves, space.names(root), strict=True):
-            name, dtype = re.sub("[^a-z0-9]", "_", path.lower()), tf.as_dtype(leaf.low.dtype)
-            while name in specs:
-                name += "_"
-            shape = [self._batch_size, *leaf.shape]
-            specs[name] = tf.TensorSpec(shape, _STAND_INS.get(dtype, dtype), name)
+        for leaf, name in zip(space.leaves, saved.identifiers(space, root), strict=True):
+            shape, dtype = [self._batch_size, *leaf.shape], tf.as_dtype(leaf.low.dtype)
+            dtype = dtype if dtype == tf.uint8 else _stand_in(dtype)  # Images stay small.
+            specs[name] = tf.TensorSpec(shape, dtype, name)
         return specs
 
     def _freeze(self) -> Any:
@@ -105,13 +107,21 @@ class Portable:
             return [*policy.action.flatten(action), *state]
 
         traced = tf.function(act, autograph=False).get_concrete_function(*self.inputs.values())
-        frozen = convert_variables_to_constants_v2(traced)
-        graph = _with_stand_in_types(frozen.graph.as_graph_def())
+        frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
+        graph = frozen.graph.as_graph_def()
+        _drop_side_effects(graph)
+        _use_stand_in_types(graph)
+        ends = [x.op.name for x in (*frozen.inputs, *frozen.outputs)]
+        graph = extract_sub_graph(graph, ends)
 
         def named(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
-            feeds = {old.name: new for old, new in zip(frozen.inputs, tensors, strict=True)}
+            feeds = {
+                old.name: tf.cast(new, _stand_in(new.dtype))
+                for old, new in zip(frozen.inputs, tensors, strict=True)
+            }
             outputs = tf.graph_util.import_graph_def(graph, feeds, [x.name for x in frozen.outputs])
-            return dict(zip(self.outputs, outputs, strict=True))
+            pairs = zip(self.outputs.items(), outputs, strict=True)
+            return {name: tf.cast(output, spec.dtype) for (name, spec), output in pairs}
 
         return tf.function(named, input_signature=list(self.inputs.values()), autograph=False)
 
@@ -119,7 +129,8 @@ class Portable:
         """An observation, spread as those of training where the normalizer knows how that was."""
         description, leaves = self._policy.description, self._policy.observation.leaves
         mean, scale = (
-            saved.read_metadata(self._folder, "", f"normalizer/{each}") for each in ("mean", "scale")
+            saved.read_metadata(self._folder, "", f"normalizer/{each}")
+            for each in ("mean", "scale")
         )
         start = 0
         for leaf, bounds in zip(leaves, description.get("ranges", [None]), strict=True):
@@ -133,15 +144,32 @@ class Portable:
             yield values.astype(leaf.low.dtype).reshape(1, *leaf.shape)
 
 
-def _with_stand_in_types(graph: Any) -> Any:
+def _drop_side_effects(graph: Any) -> None:
+    """Assertions, and the noise that the first release's greedy policies draw but do not use."""
+    zero = graph.node.add(name="no_noise", op="Const")
+    zero.attr["dtype"].type = tf.float32.as_datatype_enum
+    zero.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(0.0))
+    for node in graph.node:
+        node.input[:] = [name for name in node.input if not name.startswith("^")]
+        if node.op in ("StatelessRandomNormalV2", "StatelessRandomUniformV2"):
+            node.op, node.input[1:] = "BroadcastTo", []
+            node.input.insert(0, zero.name)
+            node.attr.clear()
+            node.attr["T"].type = tf.float32.as_datatype_enum
+
+
+def _stand_in(dtype: tf.DType) -> tf.DType:
+    return _STAND_INS.get(dtype, dtype)
+
+
+def _use_stand_in_types(graph: Any) -> None:
     numbers = {old.as_datatype_enum: new for old, new in _STAND_INS.items()}
     for attribute in (each for node in graph.node for each in node.attr.values()):
         if new := numbers.get(attribute.type):
             attribute.type = new.as_datatype_enum
         elif new := numbers.get(attribute.tensor.dtype):
-            values = tf.make_ndarray(attribute.tensor).clip(new.min, new.max)
+            values = tf.make_ndarray(attribute.tensor).astype(float).clip(new.min, new.max)
             attribute.tensor.CopyFrom(tf.make_tensor_proto(values.astype(new.as_numpy_dtype)))
-    return graph
 
 
 def _difference(found: np.ndarray, expected: np.ndarray) -> float:

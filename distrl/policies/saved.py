@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -57,6 +58,17 @@ def checkpoint_keys(object_graph: bytes) -> dict[str, str]:
     """Where a checkpoint keeps each variable, by the variable's name."""
     nodes = trackable_object_graph_pb2.TrackableObjectGraph.FromString(object_graph).nodes
     return {each.full_name: each.checkpoint_key for node in nodes for each in node.attributes}
+
+
+def identifiers(space: Space, root: str) -> list[str]:
+    """A name for each leaf that any runtime accepts, such as `observation_left_arm_0`."""
+    names: list[str] = []
+    for path in space.names(root):
+        name = re.sub("[^a-z0-9]", "_", path.lower())
+        while name in names:
+            name += "_"
+        names.append(name)
+    return names
 
 
 class LoadedPolicy:
@@ -130,11 +142,14 @@ class LoadedPolicy:
         session, saver = tf.compat.v1.Session(graph=graph, config=config), saved.saver_def
         session.run(saver.restore_op_name, {saver.filename_tensor_name: f"{self.path}/{VARIABLES}"})
 
-        inputs = ["0/step_type", "0/reward", "0/discount", *self.observation.names("0/observation")]
-        outputs = [*self.action.names("action"), *self.state.names("state")]
         signature = saved.signature_def["action"]
+        by_path = "0/step_type" in signature.inputs  # See `export._named_by_path`.
+        names, step, state = (Space.names, "0/", "1") if by_path else (identifiers, "", "state")
+        inputs = [f"{step}{field}" for field in ("step_type", "reward", "discount")]
+        inputs += names(self.observation, f"{step}observation") + names(self.state, state)
+        outputs = names(self.action, "action") + names(self.state, "state")
         options = config_pb2.CallableOptions(
-            feed=[signature.inputs[key].name for key in [*inputs, *self.state.names("1")]],
+            feed=[signature.inputs[key].name for key in inputs],
             fetch=[signature.outputs[key].name for key in outputs],
             run_options={"inter_op_thread_pool": -1},  # On the calling thread.
         )

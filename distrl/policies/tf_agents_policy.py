@@ -11,6 +11,7 @@ from tf_agents.trajectories import policy_step, time_step
 
 from distrl.core.policy import Policy, cleared
 from distrl.core.spaces import Discrete, Leaf, Spaces
+from distrl.policies.saved import identifiers
 
 
 class TFAgentsPolicy(tf_policy.TFPolicy):
@@ -25,7 +26,7 @@ class TFAgentsPolicy(tf_policy.TFPolicy):
         action = spaces.action
         action_specs = (
             tensor_spec.BoundedTensorSpec(leaf.shape, leaf.low.dtype, leaf.low, leaf.high, name)
-            for leaf, name in zip(action.leaves, action.names("action"), strict=True)
+            for leaf, name in zip(action.leaves, identifiers(action, "action"), strict=True)
         )
         state = [*policy.state_spec, *(action.leaves if spaces.previous_action else ())]
         super().__init__(
@@ -52,7 +53,7 @@ class TFAgentsPolicy(tf_policy.TFPolicy):
         space = self._spaces.observation
         specs = (
             tf.TensorSpec(leaf.shape, type_of(leaf), name)
-            for leaf, name in zip(space.leaves, space.names("observation"), strict=True)
+            for leaf, name in zip(space.leaves, identifiers(space, "observation"), strict=True)
         )
         return time_step.time_step_spec(space.unflatten(specs))
 
