@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 _STEPS_PER_CALL = 25
 _EXPORT_SECS = 300.0
-_VIDEO_SECS = 60.0
+_VIDEO_SECS = 20.0  # Without a GPU, MuJoCo takes about as long to draw them.
 
 
 class Evaluator:

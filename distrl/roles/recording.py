@@ -33,7 +33,7 @@ def record(
     watchdog: Watchdog,
     state_spec: Iterable[Any] = (),
 ) -> Recording:
-    """`act` takes one step in the environment `index`. An episode gets up to `max_secs` of video."""
+    """`act` takes one step in the environment `index`. `max_secs` is of video, per episode."""
     stride = max(int(task.frames_per_sec // _USUAL_FRAMES_PER_SEC), 1)
     own_limit = evaluation.with_an_end(task).max_episode_steps or 0
     limit = min(own_limit, max(round(max_secs * task.frames_per_sec), 1))
