@@ -3,11 +3,11 @@ import imageio_ffmpeg
 import numpy as np
 import pytest
 
+from distrl import algorithms
 from distrl.core import protocol
 from distrl.core.config import Config
 from distrl.core.errors import FatalError
 from distrl.core.policy import NamedVariables
-from distrl import algorithms
 from distrl.launch import workers
 from distrl.monitoring.video import Video
 from distrl.storage.files import LocalFolder

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from distrl.core.errors import FatalError
-from distrl.core.spaces import Leaf
+from distrl.core.spaces import Leaf, Leaves
 from distrl.storage.files import open_folder
 from distrl.storage.records import EXPORTS
 
@@ -30,6 +30,9 @@ def load_policy(
 
 class Policy:
     """A trained policy, from `load_policy`. It remembers the episode so far, until `reset`."""
+
+    _first: np.ndarray  # Which rows of the batch are at the start of an episode.
+    _state: Leaves
 
     def __init__(self, loaded: "LoadedPolicy") -> None:
         self._loaded = loaded

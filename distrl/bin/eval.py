@@ -19,7 +19,9 @@ class Options:
     seed: int = setting(0, "Seed of the environments.", at_least=0)
     video: str | None = setting(None, "Also record episodes, into this .mp4 file.")
     video_episodes: int = setting(1, "Episodes to record.", at_least=1, at_most=1000)
-    video_secs: float = setting(20.0, "Seconds of video at which an episode is cut.", above=0, at_most=1e6)
+    video_secs: float = setting(
+        20.0, "Seconds of video at which an episode is cut.", above=0, at_most=1e6
+    )
 
 
 def main(given: Given) -> None:

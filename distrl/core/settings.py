@@ -60,7 +60,7 @@ KIND_NAMES: dict[type, str] = {
     float: "a finite number",
     str: "text",
     tuple: "whole numbers separated by commas",
-    dict: 'a JSON object, such as \'{"name": 1}\'',
+    dict: "a JSON object, such as '{\"name\": 1}'",
 }
 
 

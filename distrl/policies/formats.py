@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
+from tensorflow.lite.python.convert_phase import ConverterError
 
 from distrl.core.errors import FatalError
 from distrl.policies.portable import Arrays, Portable
@@ -24,10 +25,9 @@ def _write_tflite(portable: Portable) -> bytes:
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
     try:
         return converter.convert()
-    except Exception as error:
-        if missing := re.findall(r"'tf\.(\w+)' op is neither a custom op", str(error)):
-            raise _lacks("TFLite", missing) from None
-        raise
+    except ConverterError as error:
+        missing = re.findall(r"error: .*?'tf\.(\w+)'", str(error))
+        raise _lacks("TFLite", missing or ["an operation"]) from None
 
 
 def _open_tflite(model: bytes) -> Callable[[Arrays], Arrays]:

@@ -138,9 +138,9 @@ class Portable:
                 columns = slice(start, start := start + leaf.size)
                 values = rng.normal(mean[columns], 1 / scale[columns])
             elif leaf.low.dtype.kind == "f":
-                values = rng.uniform(*bounds, leaf.size)
+                values = rng.uniform(bounds[0], bounds[1], leaf.size)
             else:
-                values = rng.integers(*bounds, leaf.size, endpoint=True)
+                values = rng.integers(bounds[0], bounds[1], leaf.size, endpoint=True)
             yield values.astype(leaf.low.dtype).reshape(1, *leaf.shape)
 
 
