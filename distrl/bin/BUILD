@@ -36,6 +36,7 @@ py_binary(
     )
     for command in [
         "actor",
+        "check",
         "eval",
         "evaluator",
         "export",

@@ -6,6 +6,7 @@ import sys
 import distrl
 from distrl.bin import (
     actor,
+    check,
     eval,
     evaluator,
     export,
@@ -21,7 +22,19 @@ from distrl.launch import process
 
 COMMANDS = {
     module.COMMAND.name: module.COMMAND
-    for module in (train, eval, export, report, status, replay, learner, actor, evaluator, keygen)
+    for module in (
+        train,
+        check,
+        eval,
+        export,
+        report,
+        status,
+        replay,
+        learner,
+        actor,
+        evaluator,
+        keygen,
+    )
 }
 
 
