@@ -41,7 +41,9 @@ def play(
     policy = saved.LoadedPolicy(folder, saved.locate(folder, policy_name))
     env = run.config.env.for_evaluation()
     if video:
-        destination, filmed = Destination(video, "mp4", "--video"), _load(env, render=True)
+        destination = Destination(video, "mp4", "--video")
+        with recording.requiring_render(env.env_name):
+            filmed = _load(env, render=True)
     task = evaluation.with_an_end(_load(env))
     watchdog = Watchdog(task.name, run.config.step_timeout_secs)
 

@@ -21,6 +21,7 @@ from distrl.monitoring import logs
 from distrl.replay.connection import connect
 from distrl.roles.actor import Actor
 from distrl.roles.membership import Membership
+from distrl.roles.recording import requiring_render
 from distrl.roles.replay import serve
 from distrl.roles.watchdog import Watchdog
 from distrl.storage import records
@@ -100,7 +101,10 @@ def load_task(
 
 def filmed_task(config: Config) -> Task | None:
     """The task of --eval_video. One that cannot render is refused."""
-    return load_task(config, evaluation=True, render=True)[0] if config.eval_video else None
+    if not config.eval_video:
+        return None
+    with requiring_render(config.env.env_name):
+        return load_task(config, evaluation=True, render=True)[0]
 
 
 def make_evaluator(config: Config, task: Task, folder: Folder, watchdog: Watchdog) -> "Evaluator":

@@ -3,12 +3,13 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from distrl.core.environment import Task
+from distrl.core.errors import FatalError
 from distrl.monitoring.video import Video
 from distrl.roles import evaluation
 from distrl.roles.episodes import Episode, Episodes
@@ -21,6 +22,15 @@ class Recording(NamedTuple):
     mp4: bytes
     episodes: list[Episode]
     cut: bool  # Whether an episode outlasted its time.
+
+
+@contextlib.contextmanager
+def requiring_render(env_name: str) -> Iterator[None]:
+    """For loading a task to film. Gymnasium's own `render` only raises."""
+    try:
+        yield
+    except NotImplementedError:
+        raise FatalError(f"{env_name} does not implement render(), which video needs.") from None
 
 
 def record(
