@@ -12,7 +12,7 @@ from distrl.core.config import Config, sections_for
 from distrl.core.errors import FatalError
 from distrl.core.learning_config import DDPGConfig, SACConfig
 from distrl.core.policy import NamedVariables
-from distrl.policies import export
+from distrl.policies import export, saved
 from distrl.roles.rollout import Rollout
 from distrl.roles.update import Update
 from distrl.storage import checkpoints
@@ -52,7 +52,7 @@ def test_it_learns_a_small_task_and_its_export_acts_as_it_does(name, tmp_path):
     folder, spaces = LocalFolder(str(tmp_path)), run.task.spaces
     export.Exporter(run.policy, spaces, None).export(folder, "policy", 0, 0, 0.0)
     batch = Rollout(run.policy, spaces, 1, 8, greedy=True)(run.episodes, run.rng)
-    loaded = export.LoadedPolicy(folder, "policy")
+    loaded = saved.LoadedPolicy(folder, "policy")
     action = loaded(batch.observation[0][0], np.zeros(8), np.ones(8, bool))
     np.testing.assert_allclose(action, spaces.action.for_env(batch.action[0])[0], atol=1e-5)
 

@@ -73,10 +73,10 @@ def test_a_run_whose_checkpoints_are_gone_is_not_started_over(folder):
 
 
 def test_a_later_format_is_refused(folder, monkeypatch):
-    monkeypatch.setattr(checkpoints, "FORMAT_VERSION", 2)
+    monkeypatch.setattr(checkpoints, "FORMAT_VERSION", 99)
     checkpoints.save(folder, progress(1))
     monkeypatch.undo()
-    with pytest.raises(FatalError, match="format version 2"):
+    with pytest.raises(FatalError, match="format version 99"):
         checkpoints.load_newest(folder)
 
 

@@ -39,6 +39,7 @@ py_binary(
         "check",
         "eval",
         "evaluator",
+        "export",
         "keygen",
         "learner",
         "replay",

@@ -4,13 +4,37 @@ import difflib
 import sys
 
 import distrl
-from distrl.bin import actor, check, eval, evaluator, keygen, learner, replay, report, status, train
+from distrl.bin import (
+    actor,
+    check,
+    eval,
+    evaluator,
+    export,
+    keygen,
+    learner,
+    replay,
+    report,
+    status,
+    train,
+)
 from distrl.core.errors import FatalError
 from distrl.launch import process
 
 COMMANDS = {
     module.COMMAND.name: module.COMMAND
-    for module in (train, check, eval, report, status, replay, learner, actor, evaluator, keygen)
+    for module in (
+        train,
+        check,
+        eval,
+        export,
+        report,
+        status,
+        replay,
+        learner,
+        actor,
+        evaluator,
+        keygen,
+    )
 }
 
 

@@ -20,10 +20,12 @@ class LearningConfig:
     )
     optimizer: str = setting("adam", f"{', '.join(_OPTIMIZERS)}.", **_OPTIMIZER)
     minibatch_size: int | None = setting(
-        256, "Steps per train step, over all replicas; None is the whole batch.", at_least=1
+        256, "Steps per train step; None is the whole batch.", at_least=1
     )
     discount_factor: float = setting(0.99, "Discount per step.", **_FRACTION)
-    gradient_clipping: float | None = setting(0.5, "Gradient norm limit; 0 is off.", at_least=0)
+    gradient_clipping: float | None = setting(
+        0.5, "Gradient norm limit; 0 is off.", at_least=0, rare=True
+    )
 
     def __post_init__(self) -> None:
         settings.check(self)
