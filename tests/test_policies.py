@@ -69,7 +69,7 @@ class Exported:
         for variable in run.algorithm.model.trainable:
             variable.assign_add(run.rng.normal(0, 0.2, variable.shape))
         self.path, self.spaces = path / "policy", run.task.spaces
-        exporter = export.Exporter(run.policy, self.spaces, greedy=True)
+        exporter = export.Exporter(run.policy, self.spaces, None)
         exporter.export(LocalFolder(str(path)), "policy", 0, 0, 0.0)
         run.episodes.start(run.rng)
         self.batch = Rollout(run.policy, self.spaces, STEPS, 2, greedy=True)(run.episodes, run.rng)

@@ -38,7 +38,9 @@ class Exporter:
             "env_steps": _scalar("env_steps", 0, tf.int64),
             "eval_return": _scalar("eval_return", np.nan, tf.float64),
             "num_shards": _scalar("num_shards", 1, tf.int64),
-            "description": _scalar("description", _describe(policy, spaces, greedy), tf.string),
+            "description": _scalar(
+                "description", _describe(policy, spaces, not exploration), tf.string
+            ),
         }
         adapter = TFAgentsPolicy(policy, spaces, exploration)
         saver = policy_saver.PolicySaver(
