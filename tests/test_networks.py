@@ -5,10 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from distrl.core.errors import FatalError
+from distrl.core.model_config import ModelConfig
 from distrl.core.policy import Exploration, NamedVariables, cleared, name_of
 from distrl.networks.layers import Initializer
+from distrl.networks.memory import LSTM
+from distrl.ops.loops import merged
 from distrl.policies import export, saved
-from distrl.policies.actor_critic import merged
 from distrl.roles.rollout import Rollout
 from distrl.storage.files import LocalFolder
 from tests.in_process import Run
@@ -116,3 +118,18 @@ def test_initializers_have_their_stated_scale(seed, shape):
 def test_a_network_that_does_not_fit_is_refused(settings, words):
     with pytest.raises(FatalError, match=words):
         Run(CUE, **settings)
+
+
+def test_the_lstm_s_own_backward_pass_equals_that_of_its_single_steps():
+    rng = np.random.default_rng(0)
+    lstm = LSTM("lstm", 3, ModelConfig(memory_size=4), Initializer(rng))
+    features, weights = (tf.constant(rng.normal(size=(2, 5, n)), tf.float32) for n in (3, 4))
+    state, ended = tuple(tf.constant(rng.normal(size=(2, 2, 4)), tf.float32)), tf.eye(2, 5) > 0
+    with tf.GradientTape(persistent=True) as tape:
+        whole, stepwise = lstm(merged(features), state, ended)[0] * merged(weights), []
+        for t in range(5):
+            output, state = lstm(features[:, t], state, None)
+            state = cleared(state, ended[:, t])
+            stepwise.append(output * weights[:, t])
+    for pair in zip(*(tape.gradient(x, lstm.variables) for x in (whole, stepwise)), strict=True):
+        np.testing.assert_allclose(*pair, atol=1e-5)

@@ -66,7 +66,7 @@ class Exported:
         env_name, settings = MODELS[name]
         self.run = run = Run(env_name, **SMALL | settings)
         run.algorithm.policy.encoder.assign(_moments(run))
-        for variable in run.algorithm.model.trainable:
+        for variable in run.algorithm.objectives[0].optimizer.targets:
             variable.assign_add(run.rng.normal(0, 0.2, variable.shape))
         self.path, self.spaces = path / "policy", run.task.spaces
         exporter = export.Exporter(run.policy, self.spaces, None)

@@ -6,6 +6,7 @@ single step. The state returned is that after the last step, not yet cleared.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -13,6 +14,7 @@ import tensorflow as tf
 from distrl.core.model_config import ModelConfig
 from distrl.core.policy import State
 from distrl.networks.layers import MLP, Dense, Initializer
+from distrl.ops.loops import each, merged, scan
 
 
 class LSTM:
@@ -30,26 +32,62 @@ class LSTM:
     ) -> tuple[tf.Tensor, State]:
         driven, recurrent = self._input(features), self._recurrent.read_value()
         if ended is None:
-            state = _lstm_cell(driven, recurrent, *state)
+            state = _lstm_cell(driven + state[0] @ recurrent, state[1])
             return state[0], state
-
-        def step(state: State, inputs: tuple[tf.Tensor, tf.Tensor]) -> State:
-            drive, keep = inputs
-            return _lstm_cell(drive, recurrent, state[0] * keep, state[1] * keep)
-
         keep = tf.pad(tf.cast(~ended[:, :-1], tf.float32), [(0, 0), (1, 0)], constant_values=1)
-        inputs = (tf.reshape(driven, [*ended.shape, -1]), keep[..., None])
-        by_time = tuple(tf.transpose(each, [1, 0, 2]) for each in inputs)
-        outputs, cells = tf.scan(step, by_time, state)
+        by_time = tf.transpose(tf.reshape(driven, [*ended.shape, -1]), [1, 0, 2])
+        outputs, cell = _lstm_over(by_time, recurrent, tf.transpose(keep)[..., None], state)
         by_sequence = tf.reshape(tf.transpose(outputs, [1, 0, 2]), [-1, self.width])
-        return by_sequence, (outputs[-1], cells[-1])
+        return by_sequence, (outputs[-1], cell)
 
 
-def _lstm_cell(drive: tf.Tensor, recurrent: tf.Tensor, output: tf.Tensor, cell: tf.Tensor) -> State:
-    write, forget, read, content = tf.split(drive + output @ recurrent, 4, axis=-1)
+def _lstm_cell(gates: tf.Tensor, cell: tf.Tensor) -> State:
+    write, forget, read, content = tf.split(gates, 4, axis=-1)
     # The 1 makes a new network remember (Jozefowicz et al., 2015).
     cell = tf.sigmoid(forget + 1) * cell + tf.sigmoid(write) * tf.tanh(content)
     return tf.sigmoid(read) * tf.tanh(cell), cell
+
+
+def _lstm_over(
+    driven: tf.Tensor, recurrent: tf.Tensor, keep: tf.Tensor, start: State
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The outputs [T, B, width] and the last cell. No gradient goes through that, or to `start`.
+
+    The backward pass is written out so that the recurrent kernel is transposed once, and its
+    gradient is one product. TensorFlow's own does both at every step, and takes thrice as long.
+    """
+    steps = driven.shape[0]
+
+    @tf.custom_gradient
+    def unrolled(driven: tf.Tensor, recurrent: tf.Tensor) -> Any:
+        def forward(state: State, t: tf.Tensor) -> tuple[State, State]:
+            output, cell = (part * keep[t] for part in state)
+            gates = driven[t] + output @ recurrent
+            state = _lstm_cell(gates, cell)
+            return state, (state[0], output, cell, gates)
+
+        (_, last_cell), (outputs, inputs, cells, gates) = scan(forward, start, steps)
+
+        def gradients(by_output: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            transposed = tf.transpose(recurrent)
+
+            def backward(later: State, i: tf.Tensor) -> tuple[State, tf.Tensor]:
+                t = steps - 1 - i
+                sources = (gates[t], cells[t])
+                with tf.GradientTape() as tape:
+                    tape.watch(sources)
+                    state = _lstm_cell(*sources)
+                by_gates, by_cell = tape.gradient(
+                    state, sources, (later[0] + by_output[t], later[1])
+                )
+                return (by_gates @ transposed * keep[t], by_cell * keep[t]), by_gates
+
+            by_gates = scan(backward, each(tf.zeros_like, start), steps)[1][::-1]
+            return by_gates, tf.matmul(merged(inputs), merged(by_gates), transpose_a=True)
+
+        return (outputs, last_cell), gradients
+
+    return unrolled(driven, recurrent)
 
 
 class Transformer:

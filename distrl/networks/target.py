@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from distrl.core.learning_config import QConfig
+from distrl.ops.variables import update
 
 
 class Target:
@@ -28,4 +29,4 @@ class Target:
             tau = tf.where(due, tau, 0.0)
         for ours, theirs in self._pairs:
             if theirs.trainable:
-                ours.assign_add(tau * (theirs - ours))
+                update(ours, ours + tau * (theirs - ours))

@@ -4,6 +4,8 @@ import abc
 
 import tensorflow as tf
 
+from distrl.ops.variables import update
+
 _EPSILON = 1e-5
 
 
@@ -31,7 +33,7 @@ class Optimizer(abc.ABC):
             step = step_size * self._direction(gradient * scale, *slots)
             if self.weight_decay and target.shape.rank > 1:
                 step += learning_rate * self.weight_decay * target
-            target.assign_sub(step)
+            update(target, target - step)
         return norm
 
     def _step_size(self, learning_rate: tf.Tensor) -> tf.Tensor:
@@ -85,15 +87,13 @@ class Momentum(Optimizer):
     slot_names = ("velocity",)
 
     def _direction(self, gradient: tf.Tensor, *slots: tf.Variable) -> tf.Tensor:
-        velocity = 0.9 * slots[0] + gradient
-        slots[0].assign(velocity)
-        return velocity
+        update(slots[0], 0.9 * slots[0] + gradient)
+        return slots[0].read_value()
 
 
 OPTIMIZERS = {kind.__name__.lower(): kind for kind in (Adam, AdamW, RMSprop, SGD, Momentum)}
 
 
 def _average(slot: tf.Variable, value: tf.Tensor, decay: float) -> tf.Tensor:
-    average = decay * slot + (1 - decay) * value
-    slot.assign(average)
-    return average
+    update(slot, decay * slot + (1 - decay) * value)
+    return slot.read_value()
