@@ -1,8 +1,9 @@
 """Deep Q-learning (Mnih et al., 2015), by default double and dueling.
 
 Those are van Hasselt et al., 2016, and Wang et al., 2016. Departures, besides those of
-`q_learning`: the target network follows a little at each update, and the two dueling streams part
-only at the last layer.
+`q_learning`: the target network follows a little at each update, the two dueling streams part only
+at the last layer, and errors are squared: Huber's loss all but ignores a rare, large one, such as
+that of a fall.
 """
 
 import tensorflow as tf
@@ -16,7 +17,6 @@ from distrl.core.policy import Exploration
 from distrl.core.spaces import Spaces
 from distrl.networks.q_networks import QNetwork
 from distrl.networks.target import Target
-from distrl.ops.value_losses import huber
 from distrl.policies.greedy import GreedyPolicy, best_option
 
 
@@ -54,7 +54,7 @@ class DQN(QLearning):
 
     def errors(self, atoms: tf.Tensor, next_atoms: tf.Tensor, batch: Transitions) -> tf.Tensor:
         """The losses [N], from the atoms [N, K] of the action taken and of the best next one."""
-        return huber(atoms[:, 0] - batch.reward - batch.discount * next_atoms[:, 0])
+        return tf.square(atoms[:, 0] - batch.reward - batch.discount * next_atoms[:, 0])
 
     def exploration(self, env_steps: int, shard: int) -> Exploration:
         return Exploration(random=self.schedules["epsilon"](env_steps))

@@ -45,7 +45,7 @@ _DDPG = Entry("ddpg:DDPG", configs.DDPGConfig, _CONTINUOUS, _NOT_SHARED)
 
 
 def _apex(entry: Entry, path: str, schedule: str) -> Entry:
-    prioritized = entry.but(priority_exponent=0.6, envs_per_shard=2)
+    prioritized = entry.but(priority_exponent=0.6, envs_per_shard=4)
     return prioritized._replace(path=path, without=(*entry.without, schedule))
 
 
