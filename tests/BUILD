@@ -6,7 +6,8 @@ _TAGS = {
     # These follow links back to the checkout, so a cached result could be stale.
     "test_bazel_files.py": ["external"],
     "test_tpu_launcher.py": ["external"],
-    # It makes network namespaces, which the sandbox forbids.
+    # These make network namespaces, which the sandbox forbids.
+    "test_ddppo.py": ["local"],
     "test_hosts.py": ["local"],
 }
 

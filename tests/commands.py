@@ -30,6 +30,19 @@ def has_ended(process):
         return True
 
 
+def reaches(host, address, port):
+    code = f"import socket; socket.create_connection(({address!r}, {port}), 5)"
+    return (
+        subprocess.run([*host.prefix, sys.executable, "-c", code], capture_output=True).returncode
+        == 0
+    )
+
+
+def listening_ports(host):
+    table = subprocess.check_output([*host.prefix, "ss", "-Hltn"], text=True)
+    return {int(line.split()[3].rpartition(":")[2]) for line in table.splitlines()}
+
+
 class Running:
     def __init__(self, command, folder, number):
         self._out, self._err = folder / f"{number}.out", folder / f"{number}.err"

@@ -5,6 +5,7 @@ import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
+from experiments.soak import hosts
 from tests.commands import Commands
 
 hypothesis.settings.register_profile(
@@ -18,6 +19,14 @@ def distrl(tmp_path):
     """Runs the real commands, with a run folder at `distrl.root`."""
     with Commands(tmp_path) as commands:
         yield commands
+
+
+@pytest.fixture
+def network():
+    if not hosts.available():
+        pytest.skip("Network namespaces take root.")
+    with hosts.Network() as network:
+        yield network
 
 
 @pytest.fixture(scope="session")

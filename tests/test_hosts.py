@@ -5,8 +5,6 @@ import os
 import socket
 import ssl
 import stat
-import subprocess
-import sys
 
 import pytest
 
@@ -14,36 +12,15 @@ from distrl.core.errors import FatalError
 from distrl.core.network_config import NetworkConfig
 from distrl.replay import cluster_key, ports, server, tls
 from experiments.soak import hosts
-from tests.commands import Commands, wait_for
+from tests.commands import Commands, listening_ports, reaches, wait_for
 
 ADDRESS = f"--replay_buffer_server_address={hosts.HUB_ADDRESS}:8008"
-
-
-@pytest.fixture
-def network():
-    if not hosts.available():
-        pytest.skip("Network namespaces take root.")
-    with hosts.Network() as network:
-        yield network
 
 
 @pytest.fixture
 def key(tmp_path):
     cluster_key.generate(str(tmp_path / "cluster.key"))
     return str(tmp_path / "cluster.key")
-
-
-def reaches(host, address, port):
-    code = f"import socket; socket.create_connection(({address!r}, {port}), 5)"
-    return (
-        subprocess.run([*host.prefix, sys.executable, "-c", code], capture_output=True).returncode
-        == 0
-    )
-
-
-def listening_ports(host):
-    table = subprocess.check_output([*host.prefix, "ss", "-Hltn"], text=True)
-    return {int(line.split()[3].rpartition(":")[2]) for line in table.splitlines()}
 
 
 def test_by_default_no_port_can_be_reached_from_another_host(distrl, network):

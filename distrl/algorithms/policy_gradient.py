@@ -90,7 +90,7 @@ class PolicyGradient(Algorithm):
         prepared = Prepared(batch, pieces, value, final_value)
 
         advantage, target = self.estimate(prepared)
-        self.value.rescale(target)
+        self.value.rescale(target, self.pooled)
         unexplained = tf.math.divide_no_nan(
             tf.math.reduce_variance(target - value), tf.math.reduce_variance(target)
         )

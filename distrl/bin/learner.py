@@ -10,7 +10,8 @@ from distrl.launch import runtime
 
 def main(given: Given) -> None:
     arguments = (sections.network(given), given["root_dir"], sections.training(given), LAUNCHED_AT)
-    runtime.run("distrl.launch.learner", "learner", *arguments, accelerators=True)
+    runtime.prepare()
+    runtime.load("distrl.launch.local").learner(*arguments)
 
 
 COMMAND = Command(

@@ -45,6 +45,8 @@ class Algorithm(abc.ABC):
 
     def __init__(self, config: Config) -> None:
         self.config = config
+        # For `prepare`: the mean of a value over the learners, where each has part of the batch.
+        self.pooled: Callable[[tf.Tensor], tf.Tensor] = tf.identity
 
     @property
     def variables(self) -> list[tf.Variable]:

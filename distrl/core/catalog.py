@@ -51,6 +51,7 @@ def _apex(entry: Entry, path: str, schedule: str) -> Entry:
 
 ALGORITHMS = {
     "ppo": Entry("ppo:PPO", configs.PPOConfig, {}),
+    "ddppo": Entry("ppo:PPO", configs.DDPPOConfig, {"minibatch_size": 512}),
     "pg": _A2C.but(advantage="monte_carlo"),
     "a2c": _A2C,
     "impala": _IMPALA,

@@ -1,6 +1,7 @@
 """What a run does. Saved as `config.json`, and published by the learner to the other roles."""
 
 import dataclasses
+import math
 from typing import Any, TypeVar
 
 from distrl.core import catalog, settings
@@ -117,7 +118,24 @@ class Config:
             raise FatalError(f"--tpu needs --strategy=tpu, not {self.strategy}.")
         if self.strategy == "default" and (self.num_replicas or 1) > 1:
             raise FatalError(f"--num_replicas={self.num_replicas} needs --strategy=mirrored.")
+        if self.num_learners > 1:
+            self._check_learners()
         self.check_replicas(self.num_replicas or 1)
+
+    def _check_learners(self) -> None:
+        flag = f"--num_learners={self.num_learners}"
+        if self.strategy == "tpu":
+            raise FatalError(f"--strategy=tpu does not apply to {flag}: one process owns a TPU.")
+        if self.num_replicas not in (None, self.num_learners):
+            raise FatalError(
+                f"--num_replicas={self.num_replicas} does not fit {flag}: each is one replica."
+            )
+        if self.num_shards % self.num_learners:
+            raise FatalError(
+                f"{flag} does not divide the {self.num_shards} shards "
+                "(--num_envs / --envs_per_shard)."
+            )
+        self.check_replicas(self.num_learners, "num_learners")
 
     def _check_batch(self) -> None:
         batch = f"the batch of {self.batch_size} steps (--num_envs x --collect_sequence_length)"
@@ -174,11 +192,11 @@ class Config:
             raise FatalError(f"--algorithm={self.algorithm} needs --based_on={' or '.join(names)}.")
         return self.learning
 
-    def check_replicas(self, num_replicas: int) -> None:
+    def check_replicas(self, num_replicas: int, flag: str = "num_replicas") -> None:
         if self.minibatch_size % num_replicas:
             raise FatalError(
                 f"--minibatch_size={self.minibatch_size} cannot be split evenly over "
-                f"{num_replicas} replicas (--num_replicas)."
+                f"{num_replicas} replicas (--{flag})."
             )
         if self.minibatch_size // num_replicas % self.train_length:
             raise FatalError(
@@ -188,7 +206,8 @@ class Config:
 
     @property
     def shard_size(self) -> int:
-        divisors = (n for n in range(_USUAL_SHARD_SIZE, 0, -1) if self.num_envs % n == 0)
+        per_learner = self.num_envs // math.gcd(self.num_envs, self.num_learners)
+        divisors = (n for n in range(_USUAL_SHARD_SIZE, 0, -1) if per_learner % n == 0)
         return self.envs_per_shard or next(divisors)
 
     @property
@@ -223,6 +242,10 @@ class Config:
     def num_epochs(self) -> int:
         counts = ("num_epochs", "policy_updates", "value_updates")
         return max(getattr(self.learning, name, 1) for name in counts)
+
+    @property
+    def num_learners(self) -> int:
+        return getattr(self.learning, "num_learners", 1)
 
     @property
     def update_period(self) -> int:

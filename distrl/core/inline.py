@@ -4,11 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 from distrl.core.tensors import to_array, to_tensor
 
-HOST = "/job:localhost/device:CPU:0"  # This process's CPU: not a GPU, nor a TPU's own host.
 _EXECUTOR = "SINGLE_THREADED_EXECUTOR"
+
+
+def host() -> str:
+    """This process's CPU: not a GPU, nor a TPU's own host. In a group it is not `localhost`."""
+    return f"{context.context().host_address_space()}/device:CPU:0"
 
 
 def inline(function: Callable[..., list[tf.Tensor]], *specs: tf.TensorSpec) -> Callable[..., Any]:

@@ -72,6 +72,13 @@ class PPOConfig(ActorCriticConfig):
 
 
 @dataclasses.dataclass(frozen=True)
+class DDPPOConfig(PPOConfig):
+    num_learners: int = setting(
+        2, "Learner processes, each with its own shards.", at_least=1, at_most=64
+    )
+
+
+@dataclasses.dataclass(frozen=True)
 class A2CConfig(ActorCriticConfig):
     advantage: str = setting(
         "gae",

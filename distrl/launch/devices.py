@@ -1,11 +1,18 @@
 """Opens the hardware that the learner was asked to use."""
 
+import os
 from typing import NamedTuple
 
 import tensorflow as tf
+from tensorflow.python.distribute import collective_all_reduce_strategy
+from tensorflow.python.eager import context
 
 from distrl.core.config import Config
 from distrl.core.errors import DistrlError, FatalError
+from distrl.core.group import Seat
+from distrl.replay import ports
+
+_LOOPBACK = "127.0.0.1"
 
 
 class Devices(NamedTuple):
@@ -13,11 +20,16 @@ class Devices(NamedTuple):
     description: str
 
 
-def open_devices(config: Config) -> Devices:
+def open_devices(config: Config, seat: Seat | None = None) -> Devices:
     """Call before any other TensorFlow operation: devices cannot be set up afterwards."""
     gpus = tf.config.list_physical_devices("GPU")
     for gpu in gpus:
         tf.config.experimental.set_memory_growth(gpu, True)
+    if seat:
+        if gpus:
+            tf.config.set_visible_devices(gpus[seat.rank % len(gpus)], "GPU")
+        description = f"{len(seat.ports)} {'GPU' if gpus else 'CPU'} processes"
+        return Devices(_across_processes(seat, on_gpu=bool(gpus)), description)
     if config.strategy == "default":
         return Devices(None, "GPU" if gpus else "CPU")
     if config.strategy == "tpu":
@@ -42,6 +54,28 @@ def _mirrored_on_cpu(count: int) -> tf.distribute.Strategy:
     )
     names = [f"CPU:{index}" for index in range(count)]
     return tf.distribute.MirroredStrategy(names, tf.distribute.ReductionToOneDevice())
+
+
+def _across_processes(seat: Seat, *, on_gpu: bool) -> tf.distribute.Strategy:
+    # With either of these the strategy would wait for its peers while its port was still open.
+    # Nor are they needed: the supervisor watches the group. Neither has a public switch.
+    context.context().configure_coordination_service(service_type="")
+    collective_all_reduce_strategy.CollectiveAllReduceExtended._enable_check_health = False
+    os.environ["no_grpc_proxy"] = _LOOPBACK  # noqa: SIM112
+
+    resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
+        tf.train.ClusterSpec({"worker": [f"{_LOOPBACK}:{port}" for port in seat.ports]}),
+        task_type="worker",
+        task_id=seat.rank,
+        num_accelerators={"GPU": int(on_gpu)},
+    )
+    # NCCL would listen on ports of its own.
+    ring = tf.distribute.experimental.CommunicationImplementation.RING
+    options = tf.distribute.experimental.CommunicationOptions(implementation=ring)
+    strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
+    ports.confine_to_loopback(seat.ports[seat.rank], remedy="Use --num_learners=1.")
+    seat.meet()
+    return strategy
 
 
 def _tpu_strategy(name: str) -> tf.distribute.Strategy:

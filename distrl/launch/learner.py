@@ -8,22 +8,25 @@ import tensorflow as tf
 
 from distrl import algorithms
 from distrl.core import settings
+from distrl.core.algorithm import Algorithm
 from distrl.core.catalog import ALGORITHMS
 from distrl.core.channel import Channel
 from distrl.core.config import Config
 from distrl.core.environment import Task
 from distrl.core.errors import FatalError
-from distrl.core.inline import HOST
+from distrl.core.group import Seat
+from distrl.core.inline import host
 from distrl.core.network_config import NetworkConfig
 from distrl.core.progress import Progress
 from distrl.core.protocol import Bulletin, Review, Verdict
 from distrl.core.replay_spec import queues
 from distrl.core.sequence import empty_sequence
 from distrl.launch import memory, preflight, runtime, warm_start, workers
-from distrl.launch.devices import open_devices
+from distrl.launch.devices import Devices, open_devices
 from distrl.monitoring import console, logs
 from distrl.replay import server
 from distrl.replay.connection import Connection, connect
+from distrl.roles import group
 from distrl.roles.callbacks import Callbacks
 from distrl.roles.dispatcher import Dispatcher
 from distrl.roles.feeds import feed_for
@@ -46,18 +49,15 @@ def learner(
     launched_at: float,
     expected_actors: int | None = None,
     to_callbacks: Channel | None = None,
+    seat: Seat | None = None,
 ) -> None:
     """`given` has the settings from the command line, and `launched_at` is a monotonic time."""
     # Whatever can be refused is checked first, so that a mistake leaves no run behind.
     folder = open_folder(root_dir)
     run = preflight.resolve_run(folder, given)
     config = run.config
-    runtime.use_threads(config.learner_threads)
-    devices = open_devices(config)
-    task, _ = workers.load_task(config)
+    devices, task, algorithm = _build(config, seat)
     _require_same_spaces(config, task)
-    with devices.strategy.scope() if devices.strategy else contextlib.nullcontext():
-        algorithm = algorithms.build(config, task)
     policy = algorithm.policy
     memory.require_room(
         config, empty_sequence(task.spaces, policy.state_spec, 1, 1), task.frame_stack
@@ -79,7 +79,8 @@ def learner(
         return
 
     feed = feed_for(algorithm, task.spaces, stack)
-    trainer = Trainer(config, task.spaces, algorithm, feed, devices.strategy)
+    parts = (config, task.spaces, algorithm, feed, devices.strategy)
+    trainer = group.Chief(seat, *parts) if seat else Trainer(*parts)
     untrained = trainer.begin(runtime.describe_platform(), statistics)
     if config.replays:
         untrained = untrained.unrepeatable_because("Reverb's random samplers cannot be seeded.")
@@ -129,6 +130,21 @@ def learner(
     records.write_json(folder, records.RESULT, result)
     journal.close()
     preflight.say_result(folder, result)
+
+
+def follower(stack: contextlib.ExitStack, config: Config, seat: Seat) -> None:
+    """A learner that knows only its chief: neither the run folder nor the replay server."""
+    devices, task, algorithm = _build(config, seat)
+    whole = feed_for(algorithm, task.spaces, stack).example
+    group.follow(seat, algorithm, devices.strategy, whole)
+
+
+def _build(config: Config, seat: Seat | None) -> tuple[Devices, Task, Algorithm]:
+    runtime.use_threads(config.learner_threads)
+    devices = open_devices(config, seat)
+    task, _ = workers.load_task(config)
+    with devices.strategy.scope() if devices.strategy else contextlib.nullcontext():
+        return devices, task, algorithms.build(config, task)
 
 
 def _require_same_spaces(config: Config, task: Task) -> None:
@@ -194,12 +210,12 @@ def _begin_or_resume(
 
 def _stand_in_evaluator(config: Config, folder: Folder) -> Reviewer:
     console.say("No evaluator is connected, so the learner exports and evaluates on the side.")
-    with tf.device(HOST):
+    with tf.device(host()):
         task, watchdog = workers.load_task(config, evaluation=True)
         evaluator = workers.make_evaluator(config, task, folder, watchdog)
 
     def review(review: Review, weights: bytes) -> Verdict:
-        with tf.device(HOST):
+        with tf.device(host()):
             return evaluator.review(review, weights)
 
     return review

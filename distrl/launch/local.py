@@ -1,4 +1,4 @@
-"""`distrl train`: every role as a process of this machine."""
+"""Roles as processes of this machine: all for `distrl train`, or a `distrl learner`'s group."""
 
 import contextlib
 import dataclasses
@@ -7,7 +7,7 @@ import logging
 import os
 from typing import Any
 
-from distrl.core import handover
+from distrl.core import group, handover
 from distrl.core.channel import Channel
 from distrl.core.config import MAX_ACTORS, Config
 from distrl.core.network_config import NetworkConfig
@@ -57,11 +57,9 @@ def train(
         )
         actors = [f"actor-{number}" for number in range(_num_actors(config))]
         learner = _Learner(
-            joining, folder.root, given, len(actors), learner_environment, launched_at, to_callbacks
+            joining, folder.root, given, learner_environment, launched_at, len(actors), to_callbacks
         )
         roles = [
-            # A fork would inherit a TensorFlow that was loaded without its TPU library.
-            Role("learner", learner, start_method="spawn" if config.strategy == "tpu" else "fork"),
             Role("replay", _worker("replay", serving, folder.root, queues(config))),
             *(
                 Role(name, _worker("actor", joining, folder.root, name), runs_environments=True)
@@ -73,11 +71,50 @@ def train(
                 runs_environments=True,
             ),
         ]
-        runtime.load("distrl.launch.learner")
         logs.show_only_warnings()
-        frozen_after_secs = max(config.step_timeout_secs, _MIN_FROZEN_SECS)
-        progress = functools.partial(_iterations_done, folder)
-        Supervisor(roles, f"--root_dir={folder.root}", frozen_after_secs, progress).run()
+        _supervise(config, folder, learner, roles, port)
+
+
+def learner(
+    network: NetworkConfig, root_dir: str, given: dict[str, Any], launched_at: float
+) -> None:
+    """One learner is this process. Several are its children, which it restarts together."""
+    folder = open_folder(root_dir)
+    config = preflight.resolve_run(folder, given).config
+    chief = _Learner(network, folder.root, given, dict(os.environ), launched_at)
+    if config.num_learners == 1:
+        process.run(chief)
+    _supervise(config, folder, chief, [], network.reverb_port)
+
+
+def _supervise(
+    config: Config, folder: Folder, chief: "_Learner", others: list[Role], reverb_port: int | None
+) -> None:
+    runtime.load("distrl.launch.learner")
+    learners = functools.partial(_learners, config, chief, reverb_port)
+    frozen_after_secs = max(config.step_timeout_secs, _MIN_FROZEN_SECS)
+    progress = functools.partial(_iterations_done, folder)
+    Supervisor(learners, others, f"--root_dir={folder.root}", frozen_after_secs, progress).run()
+
+
+def _learners(config: Config, chief: "_Learner", reverb_port: int | None) -> list[Role]:
+    """Each start has new ports and pipes, so that nothing of an earlier group can reach it."""
+    if config.num_learners == 1:
+        # A fork would inherit a TensorFlow that was loaded without its TPU library.
+        return [
+            Role("learner", chief, start_method="spawn" if config.strategy == "tpu" else "fork")
+        ]
+    free: set[int] = set()
+    while len(free) < config.num_learners:
+        free |= {ports.pick_free()} - {reverb_port}
+    first, *others = group.seats(list(free))
+    return [
+        Role("learner", dataclasses.replace(chief, seat=first)),
+        *(
+            Role(f"learner-{seat.rank}", functools.partial(chief.follow, config, seat))
+            for seat in others
+        ),
+    ]
 
 
 def _num_actors(config: Config) -> int:
@@ -107,19 +144,15 @@ class _Learner:
     network: NetworkConfig
     root_dir: str
     given: dict[str, Any]
-    num_actors: int
     environment: dict[str, str]  # As it was before the accelerators were hidden.
     launched_at: float
-    to_callbacks: Channel | None
+    num_actors: int | None = None  # Those started beside it, on the same console.
+    to_callbacks: Channel | None = None
+    seat: group.Seat | None = None
     pickles: dict[str, bytes] = dataclasses.field(default_factory=handover.PICKLES.copy)
 
     def __call__(self, stack: contextlib.ExitStack) -> None:
-        os.environ.clear()
-        os.environ.update(self.environment)
-        handover.PICKLES.update(self.pickles)
-        runtime.prepare()
-        logs.show_only_warnings()
-        runtime.load("distrl.launch.learner").learner(
+        self._load().learner(
             stack,
             self.network,
             self.root_dir,
@@ -127,7 +160,20 @@ class _Learner:
             self.launched_at,
             self.num_actors,
             self.to_callbacks,
+            self.seat,
         )
+
+    def follow(self, config: Config, seat: group.Seat, stack: contextlib.ExitStack) -> None:
+        self._load().follower(stack, config, seat)
+
+    def _load(self) -> Any:
+        os.environ.clear()
+        os.environ.update(self.environment)
+        handover.PICKLES.update(self.pickles)
+        runtime.prepare()
+        if self.num_actors:
+            logs.show_only_warnings()
+        return runtime.load("distrl.launch.learner")
 
 
 def _worker(role: str, *arguments: Any) -> process.Main:

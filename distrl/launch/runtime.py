@@ -53,11 +53,10 @@ def load(module: str) -> Any:
         return importlib.import_module(module)
 
 
-def run(module: str, function: str, *arguments: Any, accelerators: bool = False) -> NoReturn:
+def run(module: str, function: str, *arguments: Any) -> NoReturn:
     """Makes this process one call of `function`, whose first parameter is the cleanup stack."""
     prepare()
-    if not accelerators:
-        hide_accelerators()
+    hide_accelerators()
     process.run(lambda stack: getattr(load(module), function)(stack, *arguments))
 
 

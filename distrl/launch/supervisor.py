@@ -28,10 +28,20 @@ class Supervisor:
     """
 
     def __init__(
-        self, roles: list[Role], label: str, frozen_after_secs: float, progress: Callable[[], int]
+        self,
+        group: Callable[[], list[Role]],
+        others: list[Role],
+        label: str,
+        frozen_after_secs: float,
+        progress: Callable[[], int],
     ) -> None:
-        """The first role is the chief. `progress` gives a number that rises as the run advances."""
-        self._roles, self._label, self._progress = roles, label, progress
+        """`group` makes the roles that can only start together, the first of which is the chief.
+
+        `progress` gives a number that rises as the run advances.
+        """
+        self._make_group, self._others = group, others
+        self._label, self._progress = label, progress
+        self._group: list[Role] = []
         self._frozen_after_secs = frozen_after_secs
         self._clock = AwakeClock()
         self._children: dict[str, Child] = {}
@@ -48,20 +58,34 @@ class Supervisor:
         for number in process.STOP_SIGNALS:
             signal.signal(number, lambda number, _: signals.append(number))
         try:
-            for role in self._roles:
+            self._start_group()
+            for role in self._others:
                 self._start(role)
-            while self._roles[0].name in self._children:
+            while self._group[0].name in self._children:
                 sentinels = [child.process.sentinel for child in self._children.values()]
                 multiprocessing.connection.wait(sentinels, timeout=0.1)
                 if signals:
                     raise Interrupted(signals[0])
-                for child in list(self._children.values()):
-                    self._inspect(child)
+                # One that was killed comes first: others of its group may have failed over that.
+                for child in sorted(self._children.values(), key=lambda c: c.process.exitcode or 0):
+                    if child in self._children.values() and self._group[0].name in self._children:
+                        self._inspect(child)
         finally:
             self._stop()
 
     def _start(self, role: Role) -> None:
         self._children[role.name] = Child(role, f"distrl {role.name} {self._label}", self._clock())
+
+    def _start_group(self) -> None:
+        """Ends what is left of the last one, which may be waiting for a lost member."""
+        for role in self._group:
+            if child := self._children.pop(role.name, None):
+                child.process.kill()
+                child.process.join(_STOP_SECS)
+                child.pipe.close()
+        self._group = self._make_group()
+        for role in self._group:
+            self._start(role)
 
     def _inspect(self, child: Child) -> None:
         name, exit_code, now = child.role.name, child.process.exitcode, self._clock()
@@ -77,7 +101,10 @@ class Supervisor:
             raise FatalError(child.error.removeprefix(process.ERROR_PREFIX))
         if exit_code != 0 or child.error:
             self._judge(name, exit_code, child.error)
-            self._start(child.role)
+            if child.role in self._group:
+                self._start_group()
+            else:
+                self._start(child.role)
 
     def _judge(self, name: str, exit_code: int, error: str | None) -> None:
         """Says what happened to a role, and raises if it has happened too often."""
@@ -99,12 +126,14 @@ class Supervisor:
             first_at, stalled = failures[-limit][0], progress <= failures[-limit][1]
             if stalled or (not killed and now - first_at < _CRASH_WINDOW_SECS):
                 raise DistrlError(f"{name} has failed {limit} times, so the run ends: {summary}.")
-        logger.warning("Restarting %s: %s.", name, summary)
+        names = [role.name for role in self._group]
+        along = " and its group" if name in names and len(names) > 1 else ""
+        logger.warning("Restarting %s%s: %s.", name, along, summary)
 
     def _stop(self) -> None:
         """The chief gets time to save its work. The others hold nothing worth waiting for."""
         deadline = time.monotonic() + _STOP_SECS
-        if chief := self._children.get(self._roles[0].name):
+        if self._group and (chief := self._children.get(self._group[0].name)):
             chief.process.terminate()
             os.kill(chief.process.pid, signal.SIGCONT)
             chief.process.join(deadline - time.monotonic())

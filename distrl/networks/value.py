@@ -1,5 +1,7 @@
 """A state-value network that learns the same at any scale of reward."""
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
 from distrl.networks.layers import MLP
@@ -31,12 +33,16 @@ class ValueNetwork:
     def normalize(self, returns: tf.Tensor) -> tf.Tensor:
         return (returns - self._mean) / self._std
 
-    def rescale(self, returns: tf.Tensor) -> None:
-        """Moves the units toward those of `returns`, leaving every predicted value as it was."""
+    def rescale(self, returns: tf.Tensor, pooled: Callable[..., tf.Tensor] = tf.identity) -> None:
+        """Moves the units toward those of `returns`, leaving every predicted value as it was.
+
+        `pooled` averages over the learners that hold equal parts of them.
+        """
         old_mean, old_std, rate = (v.read_value() for v in (self._mean, self._std, self._rate))
-        shift = tf.reduce_mean(returns) - old_mean
+        centre = pooled(tf.reduce_mean(returns))
+        shift = centre - old_mean
         variance = (1 - rate) * (tf.square(old_std) + rate * tf.square(shift))
-        variance += rate * tf.math.reduce_variance(returns)
+        variance += rate * pooled(tf.reduce_mean(tf.square(returns - centre)))
         mean, std = old_mean + rate * shift, tf.maximum(tf.sqrt(variance), _MIN_STD)
 
         kernel, bias = self.network.layers[-1].variables

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorflow.python.eager import cancellation, context, execute
 
 from distrl.core import threads
-from distrl.core.inline import HOST
+from distrl.core.inline import host
 from distrl.core.tensors import to_array
 
 logger = logging.getLogger(__name__)
@@ -154,7 +154,7 @@ class _Reader:
 
     def items(self, address: str, subscription: Subscription) -> Any:
         specs = [_spec_of(column) for column in subscription.columns]
-        with tf.device(HOST):  # Reverb's operations exist nowhere else.
+        with tf.device(host()):  # Reverb's operations exist nowhere else.
             dataset = reverb.TrajectoryDataset(
                 address,
                 subscription.table,

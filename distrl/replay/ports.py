@@ -12,6 +12,7 @@ from distrl.core.errors import FatalError
 # Below the range that Linux hands to outgoing connections, one of which could otherwise take the
 # port while its server restarts.
 _PRIVATE_PORTS = range(20_000, 32_000)
+_OPEN_IT = "On a network you trust, --insecure_open_port starts with the port open."
 
 
 def listen(port: int) -> socket.socket:
@@ -39,7 +40,7 @@ def pick_free() -> int:
     raise FatalError("Found no free port. Name one with --reverb_port.")
 
 
-def confine_to_loopback(port: int) -> None:
+def confine_to_loopback(port: int, remedy: str = _OPEN_IT) -> None:
     """Binds this process's sockets on `port` to the loopback device.
 
     Reverb listens on every interface and has no option to do otherwise. The second pass cuts off
@@ -53,10 +54,7 @@ def confine_to_loopback(port: int) -> None:
         if confined:
             return
         cause = "its listening socket was not found"
-    raise FatalError(
-        f"Cannot close port {port} to other hosts: {cause}. On a network you trust, "
-        "--insecure_open_port starts with the port open."
-    )
+    raise FatalError(f"Cannot close port {port} to other hosts: {cause}. {remedy}")
 
 
 def _bind_to_loopback(each: socket.socket) -> socket.socket:

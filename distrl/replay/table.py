@@ -13,7 +13,7 @@ import reverb
 import tensorflow as tf
 
 from distrl.core.errors import DistrlError
-from distrl.core.inline import HOST
+from distrl.core.inline import host
 from distrl.core.tensors import to_array
 from distrl.replay import ports, server
 
@@ -65,7 +65,7 @@ class Table:
         self._client.mutate_priorities(NAME, updates)
 
     def _iterator(self) -> Iterator[Any]:
-        with tf.device(HOST):
+        with tf.device(host()):
             dataset = reverb.TrajectoryDataset(
                 self._address,
                 NAME,

@@ -64,7 +64,7 @@ def _run(weight_bytes: int, output: pathlib.Path) -> None:
         Role("replay", lambda stack: workers.replay(stack, serving, None, TABLES)),
         *(Role(f"actor-{i}", functools.partial(_actor, joining)) for i in range(ACTORS)),
     ]
-    Supervisor(roles, "intake", frozen_after_secs=60, progress=int).run()
+    Supervisor(lambda: roles[:1], roles[1:], "intake", frozen_after_secs=60, progress=int).run()
 
 
 def _sequence() -> Sequence:
