@@ -8,7 +8,7 @@ from distrl.core.env_config import EnvConfig
 from distrl.core.errors import FatalError
 from distrl.core.policy import NamedVariables
 from distrl.envs import loading
-from distrl.policies import export
+from distrl.policies import saved
 from distrl.roles.evaluator import Evaluator
 from distrl.roles.watchdog import Watchdog
 from distrl.storage.files import LocalFolder
@@ -47,7 +47,7 @@ def review(folder):
 
 
 def choice_of(folder, kind):
-    policy = export.LoadedPolicy(folder, EXPORTS[kind])
+    policy = saved.LoadedPolicy(folder, EXPORTS[kind])
     return policy(np.zeros((1, 2, 2, 3), np.uint8), np.zeros(1), np.ones(1, bool))[0]
 
 

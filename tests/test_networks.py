@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from distrl.core.errors import FatalError
 from distrl.core.policy import Exploration, NamedVariables, cleared, name_of
 from distrl.networks.layers import Initializer
-from distrl.policies import export
+from distrl.policies import export, saved
 from distrl.policies.actor_critic import merged
 from distrl.roles.rollout import Rollout
 from distrl.storage.files import LocalFolder
@@ -59,7 +59,7 @@ def test_training_sees_what_the_actor_saw_and_values_what_followed_a_cut(run):
 def test_an_export_takes_raw_observations_and_acts_as_the_policy_does(run, tmp_path):
     folder, spaces = LocalFolder(str(tmp_path)), run.task.spaces
     export.Exporter(run.policy, spaces, None).export(folder, "policy", 0, 0, 0.0)
-    loaded = export.LoadedPolicy(folder, "policy")
+    loaded = saved.LoadedPolicy(folder, "policy")
     run.episodes.start(run.rng)
     batch = Rollout(run.policy, spaces, 12, 3, greedy=True)(run.episodes, run.rng)
     first, reward = np.ones(3, bool), np.zeros(3)

@@ -127,7 +127,7 @@ def test_another_protocol_or_platform_is_named(distrl, port, address):
 
     learner = start_learner(distrl, f"--reverb_port={port}", *HOPPER, "--num_iterations=5")
     newer = patched_actor("from distrl.core import protocol; protocol.VERSION = 99")
-    newer.refused("protocol version 1", "version 99")
+    newer.refused("speaks protocol version", "version 99")
     with connect(NetworkConfig(replay_buffer_server_address=f"localhost:{port}")) as connection:
         wait_for(connection.connected.is_set, "the server")
         header = json.dumps({"protocol": 99, "name": "actor-from-the-future"}).encode()

@@ -23,7 +23,7 @@ class ModelConfig:
         None, "Policy's own layers. Unset: 64,64, or none with images.", **_WIDTH
     )
     value_fc_layers: tuple[int, ...] | None = setting(None, "Value's, likewise.", **_WIDTH)
-    shared_fc_layers: tuple[int, ...] = setting((), "Layers that both share.", **_WIDTH)
+    shared_fc_layers: tuple[int, ...] = setting((), "Layers that both share.", rare=True, **_WIDTH)
     activation: str = setting(
         "tanh",
         "Of those layers: tanh, relu, elu or silu.",

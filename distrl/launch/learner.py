@@ -58,6 +58,7 @@ def learner(
     config = run.config
     devices, task, algorithm = _build(config, seat)
     _require_same_spaces(config, task)
+    workers.filmed_task(config)
     policy = algorithm.policy
     memory.require_room(
         config, empty_sequence(task.spaces, policy.state_spec, 1, 1), task.frame_stack
