@@ -106,8 +106,8 @@ def follow(
     while True:
         columns = _receive(pipe)
         metrics = update(update.example.with_columns(columns), *columns["position"].tolist())
-        moments: dict[str, Any] = _receive(pipe)
-        algorithm.after_update(Moments(**moments | {"size": int(moments["size"])}), metrics)
+        moments = _receive(pipe)
+        algorithm.after_update(Moments(int(moments.pop("size")), **moments), metrics)
         pipe.send_bytes(_digest(variables.read()))
 
 
