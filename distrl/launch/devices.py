@@ -61,7 +61,7 @@ def _across_processes(seat: Seat, *, on_gpu: bool) -> tf.distribute.Strategy:
     # Nor are they needed: the supervisor watches the group. Neither has a public switch.
     context.context().configure_coordination_service(service_type="")
     collective_all_reduce_strategy.CollectiveAllReduceExtended._enable_check_health = False
-    os.environ["no_grpc_proxy"] = _LOOPBACK  # noqa: SIM112
+    os.environ["no_grpc_proxy"] = _LOOPBACK  # noqa: SIM112 - gRPC's spelling.
 
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
         tf.train.ClusterSpec({"worker": [f"{_LOOPBACK}:{port}" for port in seat.ports]}),
@@ -75,6 +75,8 @@ def _across_processes(seat: Seat, *, on_gpu: bool) -> tf.distribute.Strategy:
     strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
     ports.confine_to_loopback(seat.ports[seat.rank], remedy="Use --num_learners=1.")
     seat.meet()
+    # Connects now, before the replay server's address takes the place of ours in no_grpc_proxy.
+    strategy.reduce("SUM", strategy.run(lambda: tf.ones([len(seat.ports)])), axis=None)
     return strategy
 
 

@@ -144,7 +144,9 @@ def _build(config: Config, seat: Seat | None) -> tuple[Devices, Task, Algorithm]
     runtime.use_threads(config.learner_threads)
     devices = open_devices(config, seat)
     task, _ = workers.load_task(config)
-    with devices.strategy.scope() if devices.strategy else contextlib.nullcontext():
+    # A group's scope would broadcast each first value, and an empty one crashes TensorFlow. With
+    # one replica in each process, plain variables will do.
+    with devices.strategy.scope() if devices.strategy and not seat else contextlib.nullcontext():
         return devices, task, algorithms.build(config, task)
 
 
