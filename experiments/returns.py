@@ -21,8 +21,9 @@ _TASKS = flags.DEFINE_list(
         "Walker2d-v5=1e6",
         "Pendulum-v1=2e5",
         "CartPole-v1=98304",
+        "HalfCheetah-v5=1e6=a2c",
     ],
-    "Each as NAME=ENV_STEPS.",
+    "Each as NAME=ENV_STEPS, for PPO, or NAME=ENV_STEPS=ALGORITHM.",
 )
 _SEEDS = flags.DEFINE_list("seeds", ["1", "2", "3"], "Seeds to train with.")
 _EPISODES = flags.DEFINE_integer("episodes", 20, "Greedy episodes per policy.")
@@ -34,23 +35,28 @@ def distrl(*arguments: str) -> str:
     return subprocess.check_output(command, text=True, timeout=3600)
 
 
-def train_and_score(name: str, env_steps: str, seed: str) -> dict:
+def play(folder: str, episodes: int, *more_flags: str) -> float:
+    played = distrl("eval", f"--root_dir={folder}", f"--eval_episodes={episodes}", *more_flags)
+    return float(re.findall(r"mean return (\S+)", played)[0])
+
+
+def train_and_score(task: str, seed: str) -> dict:
+    name, env_steps, algorithm = [*task.split("="), "ppo"][:3]
     with tempfile.TemporaryDirectory(prefix="distrl-") as folder:
-        root = f"--root_dir={folder}"
-        distrl(
-            "train", root, f"--env_name={name}", f"--total_env_steps={env_steps}", f"--seed={seed}"
-        )
+        budget = (f"--total_env_steps={env_steps}", f"--algorithm={algorithm}")
+        distrl("train", f"--root_dir={folder}", f"--env_name={name}", *budget, f"--seed={seed}")
         result = json.loads(pathlib.Path(folder, "result.json").read_text())
-        played = distrl("eval", root, f"--eval_episodes={_EPISODES.value}")
+        score = play(folder, _EPISODES.value)
     kept = {key: result[key] for key in ("env_steps", "wall_secs", "weights_sha256", "platform")}
-    return {"seed": int(seed), "return": float(re.findall(r"mean return (\S+)", played)[0]), **kept}
+    return {"seed": int(seed), "return": score, **kept}
 
 
 def main(_: list[str]) -> None:
     path = pathlib.Path(_OUTPUT.value)
     results = json.loads(path.read_text()) if path.exists() else {}
-    for name, env_steps in (task.split("=") for task in _TASKS.value):
-        runs = [train_and_score(name, env_steps, seed) for seed in _SEEDS.value]
+    for task in _TASKS.value:
+        name = " ".join(task.split("=")[::2])
+        runs = [train_and_score(task, seed) for seed in _SEEDS.value]
         mean = round(statistics.fmean(run["return"] for run in runs), 1)
         print(name, mean, [(run["return"], run["wall_secs"]) for run in runs], flush=True)
         results[name] = {"mean_return": mean, "episodes": _EPISODES.value, "runs": runs}

@@ -40,6 +40,7 @@ def small(name, delay=0, **settings):
         "samples_per_insert": 8,
         "initial_collect_steps": 256,
         "epsilon_schedule": "0.3",
+        "value_updates": 2,
     } | settings
     known = {each.name for section in sections_for(entry).values() for each in section}
     return {setting: value for setting, value in wanted.items() if setting in known}
@@ -82,7 +83,9 @@ def test_it_resumes_through_the_real_roles(name, distrl):
     # The optimizer counts on from where it was.
     decays = "critic_adam/decays" if "critic_adam/decays" in after.variables else "adam/decays"
     steps = np.log(after.variables[decays][1] / before.variables[decays][1]) / np.log(0.999)
-    assert round(steps) == after.train_steps - before.train_steps
+    assert round(steps) == (after.train_steps - before.train_steps) // settings.get(
+        "value_updates", 1
+    )
 
 
 def report_two_replicas():

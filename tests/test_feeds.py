@@ -135,3 +135,13 @@ def test_rows_past_the_checkpoint_and_damaged_parts_are_left_out(tmp_path, caplo
         ]
     assert parts == [(0, [0, 1, 2, 3]), (8, [8, 9])]
     assert "is damaged" in caplog.text and len(folder.names_in("replay")) == 3
+
+
+def test_sequences_whose_episode_was_lost_are_dropped():
+    feed = WholeEpisodes(numbered(0), Config.from_dict(SIZES | {"algorithm": "pg"}), None)
+    assert not list(feed.batches(numbered(0), 0))
+    feed.cut(np.array([1]))
+    last = numbered(1)
+    last.terminated[0] = True
+    assert not list(feed.batches(last, 1))
+    assert feed.example.from_rows(feed.save()["rows"]).log_prob[0].tolist() == [0, 2, 3]

@@ -11,7 +11,10 @@ from distrl.bin.main import COMMANDS
 from distrl.core.config import Config
 from distrl.core.env_config import EnvConfig
 from distrl.core.errors import FatalError
+from distrl.core.resuming import resumed_with
 from distrl.envs import loading
+from distrl.launch import preflight
+from distrl.storage.files import open_folder
 from tests.commands import REPOSITORY
 
 
@@ -73,6 +76,19 @@ def test_bad_environments_are_refused_with_the_nearest_name(name, words):
         loading.load(EnvConfig(name))
 
 
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--algorithm=a2c --n_step=3", "--n_step does nothing without --advantage=n_step"),
+        ("--algorithm=dqn --n_step=50", "longer than a sequence"),
+        ("--network=lstm --memory_length=8", "without --network=transformer"),
+    ],
+)
+def test_a_flag_that_would_do_nothing_is_refused(flags, words, tmp_path):
+    with pytest.raises(FatalError, match=words):
+        preflight.resolve_run(open_folder(str(tmp_path)), parse(*flags.split()))
+
+
 def test_values_are_read_as_people_write_them():
     parsed = config("--minibatch_size=None", "--total_env_steps=1e4", "--value_fc_layers=(8, 4)")
     assert (parsed.minibatch_size, parsed.final_iteration) == (2048, 5)
@@ -105,13 +121,13 @@ def test_resuming_keeps_what_is_not_given():
     saved = config(
         "--num_iterations=5", "--num_epochs=2", "--strategy=mirrored", "--num_replicas=2"
     )
-    resumed = saved.resumed_with(parse("--total_env_steps=20480", "--strategy=default"))
+    resumed = resumed_with(saved, parse("--total_env_steps=20480", "--strategy=default"))
     assert (resumed.final_iteration, resumed.learning.num_epochs, resumed.num_replicas) == (
         10,
         2,
         None,
     )
-    assert saved.resumed_with(parse("--envs_per_shard=16")).to_dict() == saved.to_dict()
+    assert resumed_with(saved, parse("--envs_per_shard=16")).to_dict() == saved.to_dict()
 
 
 @pytest.mark.parametrize("name", COMMANDS)

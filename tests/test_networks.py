@@ -10,6 +10,7 @@ from distrl.core.policy import Exploration, NamedVariables, cleared, name_of
 from distrl.networks.layers import Initializer
 from distrl.networks.memory import LSTM
 from distrl.ops.loops import merged
+from distrl.ops.moments import Moments
 from distrl.policies import export, saved
 from distrl.roles.rollout import Rollout
 from distrl.storage.files import LocalFolder
@@ -133,3 +134,12 @@ def test_the_lstm_s_own_backward_pass_equals_that_of_its_single_steps():
             stepwise.append(output * weights[:, t])
     for pair in zip(*(tape.gradient(x, lstm.variables) for x in (whole, stepwise)), strict=True):
         np.testing.assert_allclose(*pair, atol=1e-5)
+
+
+def test_stored_frames_are_normalized_by_the_statistics_of_the_day_they_are_read():
+    encoder = Run(CUE, frame_stack=3).policy.encoder
+    state = tuple(tf.zeros([1, *spec.shape]) for spec in encoder.state_spec)
+    _, state = encoder((tf.constant([[1002.0]]),), state)
+    encoder.assign(Moments.of(np.array([[999.0], [1001.0]])))
+    features, _ = encoder((tf.constant([[1001.0]]),), state)
+    np.testing.assert_allclose(features.parts[0], [[0, 2, 1]], rtol=1e-6)

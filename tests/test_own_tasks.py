@@ -50,6 +50,7 @@ def test_memory_frames_and_an_adapted_rate_resume_exactly(distrl, tmp_path_facto
 def test_a_warm_start_takes_weights_and_normalizer_but_no_optimizer(distrl, finished_run):
     flags = (*Commands.SMALL, "--env_name=Hopper-v5", f"--warmstart_path={finished_run.root}")
     distrl.start_train(*flags, "--actor_fc_layers=8").refused("another network", "policy/0/bias")
+    distrl.start_train(*flags, "--activation=relu").refused("--activation is tanh there")
     distrl.train(*flags, "--num_iterations=1", "--learning_rate_schedule=0")
     source, warm = newest(finished_run.root), newest(distrl.root)
     for name in ("policy/0/kernel", "policy/log_std", "value/1/kernel"):

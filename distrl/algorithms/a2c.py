@@ -1,8 +1,8 @@
 """The plain policy gradient with a learned baseline.
 
 With Monte Carlo returns it is `pg` (Williams, 1992), and with bootstrapped ones `a2c`, the
-synchronous form of Mnih et al., 2016. Departures, besides those of `policy_gradient`: Adam, and by
-default normalized advantages from GAE.
+synchronous form of Mnih et al., 2016. Departures, besides those of `policy_gradient`: by default
+Adam, normalized advantages from GAE, and several updates of the value for each of the policy.
 """
 
 import tensorflow as tf

@@ -48,8 +48,9 @@ class SamplingAWR(AWR):
         super().__init__(config, spaces)
         self._actions = spaces.action
         width = action_features(self._actions, tf.zeros([1, spaces.action.width])).shape[1]
-        layers = config.model.value_fc_layers or (64, 64)
-        self._q = self.policy.trunk.head("q", layers, 1, 0.1, extra_inputs=width)
+        self._q = self.policy.trunk.head(
+            "q", config.model.value_fc_layers, 1, 0.1, extra_inputs=width
+        )
         self.network_variables += self._q.variables
         self.objectives.append(
             Objective(self._q_loss, self.make_optimizer(self._q.variables, "q_"), "q_")

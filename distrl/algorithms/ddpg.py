@@ -31,7 +31,7 @@ class DDPG(CriticLearning):
         self.policy = DeterministicPolicy(self.encoder, actor, wandering)
         self.target_actor = Target("target_policy", actor, make, self.settings)
         self.network_variables += [*self.policy.variables, *self.target_actor.variables]
-        optimizer, period = self.make_optimizer(actor.variables), config.update_period
+        optimizer, period = self.make_optimizer(actor.variables), config.learning.actor_period
         self.objectives.append(
             Objective(self.actor_loss, optimizer, "actor_", period, after_step=self._follow)
         )

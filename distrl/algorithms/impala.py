@@ -1,25 +1,19 @@
 """IMPALA (Espeholt et al., 2018): a policy gradient that V-trace corrects for old actors.
 
-Departures, besides those of `policy_gradient`: actors run a fixed `policy_lag` behind, not as far
-as they happen to, and by default advantages are normalized and the trace decays by lambda.
+Departures, besides those of `a2c`: actors run a fixed `policy_lag` behind, not as far
+as they happen to, and by default the trace decays by lambda.
 """
 
 import tensorflow as tf
 
-from distrl.algorithms.policy_gradient import PolicyGradient, Prepared
-from distrl.core.algorithm import Objective
-from distrl.core.config import Config
+from distrl.algorithms.a2c import A2C
+from distrl.algorithms.policy_gradient import Prepared
 from distrl.core.learning_config import ImpalaConfig
-from distrl.core.spaces import Spaces
 from distrl.ops.returns import Outcomes, vtrace
 
 
-class Impala(PolicyGradient):
+class Impala(A2C):
     settings: ImpalaConfig
-
-    def __init__(self, config: Config, spaces: Spaces) -> None:
-        super().__init__(config, spaces)
-        self.objectives = [Objective(self.loss, self.make_optimizer(self.model.weights))]
 
     def estimate(self, prepared: Prepared) -> tuple[tf.Tensor, tf.Tensor]:
         settings, (batch, pieces, value, final_value) = self.settings, prepared

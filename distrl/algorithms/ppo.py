@@ -1,7 +1,7 @@
 """Proximal Policy Optimization (Schulman et al., 2017), with the clipped objective.
 
 Departures from the paper, besides those of `policy_gradient`: advantages are recomputed before
-every epoch, except with images, and are normalized over the whole batch.
+every epoch, except with images, and are normalized over a learner's whole batch.
 """
 
 import numpy as np

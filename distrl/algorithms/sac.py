@@ -32,7 +32,7 @@ class SAC(CriticLearning):
         optimizer = self.make_optimizer([*actor.variables, self._log_temperature])
         self.objectives = [
             self.objectives[0]._replace(after_step=self.target_critics.follow),
-            Objective(self.actor_loss, optimizer, "actor_", config.update_period),
+            Objective(self.actor_loss, optimizer, "actor_", config.learning.actor_period),
         ]
 
     def next_value(self, batch: Transitions) -> tf.Tensor:

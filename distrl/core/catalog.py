@@ -16,12 +16,12 @@ class Entry(NamedTuple):
         return self._replace(defaults=self.defaults | defaults)
 
 
-_ONE_STEP = {"minibatch_size": None, "policy_save_interval": 200, "eval_interval": 500}
-_ONE_STEP |= {"summary_interval": 5, "collect_sequence_length": 16}
-_A2C = Entry("a2c:A2C", configs.A2CConfig, _ONE_STEP).but(learning_rate=3e-3)
-_IMPALA = Entry("impala:Impala", configs.ImpalaConfig, _ONE_STEP).but(
-    policy_lag=3, lambda_value=0.95
+_ONE_STEP = {"minibatch_size": None, "policy_save_interval": 2_000, "eval_interval": 2_000}
+_ONE_STEP |= {"summary_interval": 40, "collect_sequence_length": 16}
+_A2C = Entry("a2c:A2C", configs.A2CConfig, _ONE_STEP).but(
+    learning_rate=2e-3, value_learning_rate=1e-3, value_updates=8
 )
+_IMPALA = Entry("impala:Impala", configs.ImpalaConfig, _A2C.defaults, ("advantage", "n_step"))
 
 _REPLAY: dict[str, Any] = {
     "num_envs": 16,
@@ -37,9 +37,9 @@ _DISCRETE = _Q | {"minibatch_size": 64, "samples_per_insert": 16.0}
 _NO_ACTOR = (*_NO_MEMORY, "actor_fc_layers", "shared_fc_layers")
 _DQN = Entry("dqn:DQN", configs.DQNConfig, _DISCRETE, _NO_ACTOR)
 
-_CONTINUOUS = _Q | {"actor_fc_layers": (256, 256), "value_fc_layers": (256, 256)}
-_CONTINUOUS |= {"samples_per_insert": 64.0, "initial_collect_steps": 5_000}
-_CONTINUOUS |= {"gradient_clipping": None, "num_envs": 8}
+_CONTINUOUS = _Q | {"actor_fc_layers": (128, 128), "value_fc_layers": (128, 128)}
+_CONTINUOUS |= {"minibatch_size": 128, "initial_collect_steps": 5_000}
+_CONTINUOUS |= {"gradient_clipping": None, "target_update_tau": 0.02}
 _NOT_SHARED = (*_NO_MEMORY, "shared_fc_layers")
 _DDPG = Entry("ddpg:DDPG", configs.DDPGConfig, _CONTINUOUS, _NOT_SHARED)
 
@@ -52,9 +52,9 @@ def _apex(entry: Entry, path: str, schedule: str) -> Entry:
 ALGORITHMS = {
     "ppo": Entry("ppo:PPO", configs.PPOConfig, {}),
     "ddppo": Entry("ppo:PPO", configs.DDPPOConfig, {"minibatch_size": 512}),
-    "pg": _A2C.but(advantage="monte_carlo"),
+    "pg": _A2C.but(advantage="monte_carlo", learning_rate=1e-3),
     "a2c": _A2C,
-    "impala": _IMPALA,
+    "impala": _IMPALA.but(policy_lag=3, learning_rate=5e-4),
     "awr": Entry("awr:AWR", configs.AWRConfig, _AWR),
     "sampling_awr": Entry("awr:SamplingAWR", configs.SamplingAWRConfig, _AWR),
     "dqn": _DQN,

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from typing import Any, TypeVar
 
-from distrl.core import catalog, settings
+from distrl.core import catalog, config_checks, settings
 from distrl.core.env_config import EnvConfig
 from distrl.core.errors import FatalError
 from distrl.core.learning_config import USUAL_TRAIN_LENGTH, LearningConfig, PPOConfig, ReplayConfig
@@ -14,7 +14,6 @@ from distrl.core.settings import Setting, setting
 
 DEFAULT_ENV_STEPS = 1_000_000
 MAX_ACTORS = 250
-MAX_SAMPLES_PER_UPDATE = 2**28  # The epochs' permutations, 4 bytes a sample, are held at once.
 _USUAL_SHARD_SIZE = 16
 
 _Learning = TypeVar("_Learning", bound=LearningConfig)
@@ -111,84 +110,7 @@ class Config:
 
     def __post_init__(self) -> None:
         settings.check(self)
-        self._check_batch()
-        for name in self.to_dict():
-            if name.endswith("_schedule"):
-                self.schedule(name, "0")
-        if self.total_env_steps and self.num_iterations:
-            raise FatalError("Give --total_env_steps or --num_iterations, not both.")
-        if self.eval_video and not self.eval_interval:
-            raise FatalError("--eval_video needs evaluations, which --eval_interval=0 turns off.")
-        if self.tpu and self.strategy != "tpu":
-            raise FatalError(f"--tpu needs --strategy=tpu, not {self.strategy}.")
-        if self.strategy == "default" and (self.num_replicas or 1) > 1:
-            raise FatalError(f"--num_replicas={self.num_replicas} needs --strategy=mirrored.")
-        if self.num_learners > 1:
-            self._check_learners()
-        self.check_replicas(self.num_replicas or 1)
-
-    def _check_learners(self) -> None:
-        flag = f"--num_learners={self.num_learners}"
-        if self.strategy == "tpu":
-            raise FatalError(f"--strategy=tpu does not apply to {flag}: one process owns a TPU.")
-        if self.num_replicas not in (None, self.num_learners):
-            raise FatalError(
-                f"--num_replicas={self.num_replicas} does not fit {flag}: each is one replica."
-            )
-        if self.num_shards % self.num_learners:
-            raise FatalError(
-                f"{flag} does not divide the {self.num_shards} shards "
-                "(--num_envs / --envs_per_shard)."
-            )
-        self.check_replicas(self.num_learners, "num_learners")
-
-    def _check_batch(self) -> None:
-        batch = f"the batch of {self.batch_size} steps (--num_envs x --collect_sequence_length)"
-        if self.num_envs % self.shard_size:
-            raise FatalError(
-                f"--envs_per_shard={self.shard_size} does not divide --num_envs={self.num_envs}."
-            )
-        if self.replays:
-            self._check_replay()
-            batch = f"the {self.update_size} steps sampled for each round (--samples_per_insert)"
-        if self.update_size % self.minibatch_size:
-            raise FatalError(f"--minibatch_size={self.minibatch_size} does not divide {batch}.")
-        if self.update_size // self.minibatch_size % self.update_period:
-            raise FatalError(
-                f"--actor_update_period={self.update_period} does not divide the "
-                f"{self.update_size // self.minibatch_size} minibatches in {batch}."
-            )
-        if self.collect_sequence_length % self.train_length:
-            raise FatalError(
-                f"--train_sequence_length={self.train_length} does not divide "
-                f"--collect_sequence_length={self.collect_sequence_length}."
-            )
-        if self.update_size * self.num_epochs > MAX_SAMPLES_PER_UPDATE:
-            raise FatalError(
-                f"{self.num_epochs} epochs of {batch} are past the limit of "
-                f"{MAX_SAMPLES_PER_UPDATE} samples per iteration."
-            )
-        if self.replay_capacity < self.num_envs:
-            raise FatalError(
-                f"--replay_capacity={self.replay_capacity} is below one round, which is "
-                f"--num_envs={self.num_envs} sequences."
-            )
-
-    def _check_replay(self) -> None:
-        ratio, length = (
-            self.learning_as(ReplayConfig).samples_per_insert,
-            self.collect_sequence_length,
-        )
-        if not (ratio * self.num_envs >= 1 and float(ratio * self.num_envs).is_integer()):
-            raise FatalError(
-                f"--samples_per_insert={ratio} times --num_envs={self.num_envs} must be a whole "
-                f"number: it is how many sequences of {length} steps are sampled for each round."
-            )
-        if self.replay_capacity < self.batch_size:
-            raise FatalError(
-                f"--replay_capacity={self.replay_capacity} is below one round, which is "
-                f"{self.batch_size} steps."
-            )
+        config_checks.check(self)
 
     def learning_as(self, kind: type[_Learning]) -> _Learning:
         """The algorithm's settings, for code that needs them to be of some kind."""
@@ -196,18 +118,6 @@ class Config:
             names = [n for n, entry in catalog.ALGORITHMS.items() if issubclass(entry.config, kind)]
             raise FatalError(f"--algorithm={self.algorithm} needs --based_on={' or '.join(names)}.")
         return self.learning
-
-    def check_replicas(self, num_replicas: int, flag: str = "num_replicas") -> None:
-        if self.minibatch_size % num_replicas:
-            raise FatalError(
-                f"--minibatch_size={self.minibatch_size} cannot be split evenly over "
-                f"{num_replicas} replicas (--{flag})."
-            )
-        if self.minibatch_size // num_replicas % self.train_length:
-            raise FatalError(
-                f"--minibatch_size={self.minibatch_size} does not give each replica whole "
-                f"sequences of --train_sequence_length={self.train_length}."
-            )
 
     @property
     def shard_size(self) -> int:
@@ -237,24 +147,15 @@ class Config:
     @property
     def update_size(self) -> int:
         """Steps in the batch of one update."""
-        return round(self.batch_size * getattr(self.learning, "samples_per_insert", 1))
+        return round(self.batch_size * self.learning.samples_per_step)
 
     @property
     def minibatch_size(self) -> int:
         return self.learning.minibatch_size or self.update_size
 
     @property
-    def num_epochs(self) -> int:
-        counts = ("num_epochs", "policy_updates", "value_updates")
-        return max(getattr(self.learning, name, 1) for name in counts)
-
-    @property
     def num_learners(self) -> int:
-        return getattr(self.learning, "num_learners", 1)
-
-    @property
-    def update_period(self) -> int:
-        return getattr(self.learning, "actor_update_period", 1)
+        return self.learning.learners
 
     @property
     def train_length(self) -> int:
@@ -263,7 +164,7 @@ class Config:
             return 1
         length = self.collect_sequence_length
         divisors = (n for n in range(USUAL_TRAIN_LENGTH, length) if length % n == 0)
-        return getattr(self.learning, "train_sequence_length", None) or next(divisors, length)
+        return self.learning.piece_length or next(divisors, length)
 
     def schedule(self, name: str, otherwise: object) -> Schedule:
         """The schedule that the setting `name` holds, or if it is unset, another."""
@@ -326,32 +227,6 @@ class Config:
         kinds: dict[str, Any] = {"env": EnvConfig, "model": ModelConfig, "learning": entry.config}
         sections = {name: kind(**settings.pick(kind, values)) for name, kind in kinds.items()}
         return cls(**settings.pick(cls, values), **sections)
-
-    def resumed_with(self, given: dict[str, Any]) -> "Config":
-        """This saved config with the settings given again."""
-        saved = self.to_dict()
-        # Settings that only make sense together are replaced together.
-        replaced = set()
-        if given.keys() & {"total_env_steps", "num_iterations"}:
-            replaced |= {"total_env_steps", "num_iterations"}
-        if given.get("strategy", "tpu" if given.get("tpu") else self.strategy) != self.strategy:
-            replaced |= {"strategy", "num_replicas", "tpu"}
-        kept = {name: value for name, value in saved.items() if name not in replaced}
-        return self.from_dict(kept | given)
-
-
-class SettingIsFixed(FatalError):
-    """A setting that cannot change mid-run was given another value."""
-
-
-def require_unchanged(trained_with: dict[str, str], wanted: dict[str, str]) -> None:
-    """Compares the fixed settings that a run has with any of them that are asked for now."""
-    for name, value in wanted.items():
-        if trained_with.get(name, value) != value:
-            raise SettingIsFixed(
-                f"--{name} cannot change mid-run: this run has {trained_with[name]}, not {value}. "
-                "Use another --root_dir for a new run."
-            )
 
 
 def sections_for(entry: catalog.Entry) -> dict[str, list[Setting]]:

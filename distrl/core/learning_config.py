@@ -30,6 +30,32 @@ class LearningConfig:
     def __post_init__(self) -> None:
         settings.check(self)
 
+    # What the shared loop needs to know. Each algorithm has its own flags for these, or none.
+
+    @property
+    def epochs(self) -> int:
+        return 1
+
+    @property
+    def actor_period(self) -> int:
+        return 1
+
+    @property
+    def learners(self) -> int:
+        return 1
+
+    @property
+    def samples_per_step(self) -> float:
+        return 1
+
+    @property
+    def piece_length(self) -> int | None:
+        return None
+
+    @property
+    def whole_episodes(self) -> bool:
+        return False
+
 
 @dataclasses.dataclass(frozen=True)
 class ActorCriticConfig(LearningConfig):
@@ -52,6 +78,10 @@ class ActorCriticConfig(LearningConfig):
         rare=True,
     )
 
+    @property
+    def piece_length(self) -> int | None:
+        return self.train_sequence_length
+
 
 @dataclasses.dataclass(frozen=True)
 class PPOConfig(ActorCriticConfig):
@@ -72,12 +102,20 @@ class PPOConfig(ActorCriticConfig):
         None, "Clip range of normalized values; 0 is off.", at_least=0, rare=True
     )
 
+    @property
+    def epochs(self) -> int:
+        return self.num_epochs
+
 
 @dataclasses.dataclass(frozen=True)
 class DDPPOConfig(PPOConfig):
     num_learners: int = setting(
         2, "Learner processes, each with its own shards.", at_least=1, at_most=64
     )
+
+    @property
+    def learners(self) -> int:
+        return self.num_learners
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,9 +139,17 @@ class A2CConfig(ActorCriticConfig):
         own = self.value_optimizer or self.value_learning_rate or self.value_learning_rate_schedule
         return bool(own) or self.policy_updates != self.value_updates
 
+    @property
+    def epochs(self) -> int:
+        return max(self.policy_updates, self.value_updates)
+
+    @property
+    def whole_episodes(self) -> bool:
+        return self.advantage == "monte_carlo"
+
 
 @dataclasses.dataclass(frozen=True)
-class ImpalaConfig(ActorCriticConfig):
+class ImpalaConfig(A2CConfig):
     rho_clip: float = setting(1.0, "V-trace's limit on the weight of an error.", above=0)
     trace_clip: float = setting(1.0, "Its limit on what passes to earlier steps.", above=0)
 
@@ -115,6 +161,10 @@ class ReplayConfig(LearningConfig):
     learning_rate: float = setting(1e-3, "The optimizers' rate.", above=0)
     samples_per_insert: float = setting(32.0, "Steps trained on per step collected.", above=0)
     initial_collect_steps: int = setting(1_000, "Env steps before training starts.", at_least=0)
+
+    @property
+    def samples_per_step(self) -> float:
+        return self.samples_per_insert
 
 
 @dataclasses.dataclass(frozen=True)
@@ -182,9 +232,17 @@ class TD3Config(DDPGConfig):
     target_policy_noise: float = setting(0.2, "Spread of the next action's noise.", at_least=0)
     target_policy_noise_clip: float = setting(0.5, "Its limit.", at_least=0, rare=True)
 
+    @property
+    def actor_period(self) -> int:
+        return self.actor_update_period
+
 
 @dataclasses.dataclass(frozen=True)
 class SACConfig(QConfig):
     initial_temperature: float = setting(0.2, "First weight of the entropy.", above=0, fixed=True)
     target_entropy: float | None = setting(None, "What that adapts to. Unset: -actions.")
     actor_update_period: int = setting(1, "Critic updates per actor update.", at_least=1, at_most=8)
+
+    @property
+    def actor_period(self) -> int:
+        return self.actor_update_period

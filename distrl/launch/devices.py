@@ -8,6 +8,7 @@ from tensorflow.python.distribute import collective_all_reduce_strategy
 from tensorflow.python.eager import context
 
 from distrl.core.config import Config
+from distrl.core.config_checks import check_replicas
 from distrl.core.errors import DistrlError, FatalError
 from distrl.core.group import Seat
 from distrl.replay import ports
@@ -43,7 +44,7 @@ def open_devices(config: Config, seat: Seat | None = None) -> Devices:
     count = strategy.num_replicas_in_sync
     if config.num_replicas not in (None, count):
         raise FatalError(f"--num_replicas={config.num_replicas}, but there are {count} {kind}.")
-    config.check_replicas(count)
+    check_replicas(config, count)
     return Devices(strategy, f"{count} {kind}")
 
 

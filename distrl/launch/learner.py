@@ -126,7 +126,8 @@ def learner(
     role = Learner(
         config, trainer, roster, dispatcher, reviews, journal, wall_secs, timeout_secs, callbacks
     )
-    result = role.run(untrained, progress)
+    lost = progress.iteration and (config.model.warmstart_path or config.model.initializer_file)
+    result = role.run(None if lost else untrained, progress)
     lease.verify()
     records.write_json(folder, records.RESULT, result)
     journal.close()

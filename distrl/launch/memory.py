@@ -3,6 +3,9 @@
 import math
 import os
 import pathlib
+from collections.abc import Iterable
+
+import numpy as np
 
 from distrl.core.config import Config
 from distrl.core.errors import FatalError
@@ -14,16 +17,17 @@ _COPIES = 4  # As received, as joined, as tensors, and as features.
 
 def require_room(config: Config, one_step: Sequence, frames: int) -> None:
     """`one_step` is a step of one environment, of which the network sees `frames` at once."""
-    state = sum(part.nbytes for part in one_step.state)
-    step = sum(column.nbytes for column in one_step.columns().values()) - state
-    stacked = (frames - 1) * sum(part.nbytes for part in one_step.observation)
-    per_env = step * config.collect_sequence_length + state
+    length, state = config.collect_sequence_length, _bytes(one_step.state)
+    frame = _bytes(one_step.observation)
+    per_env = (_bytes(one_step.columns().values()) - state) * length + state
     batch = per_env * config.num_envs
-    needed = batch * (_COPIES + config.policy_lag) + 2 * stacked * config.batch_size
-    if config.replays:  # Final observations are mostly zeros, which the table compresses.
-        finals = sum(part.nbytes for part in one_step.final_observation)
-        kept = min(config.replay_capacity, config.final_env_steps)
-        needed = needed * config.update_size / config.batch_size + (step - finals) * kept
+    # The learner adds stacked frames to each step, and a memory to each piece that it trains on.
+    memories = state * (length // config.train_length if config.model.has_memory else 0)
+    in_update = _COPIES * per_env + 2 * ((frames - 1) * frame * length + memories)
+    needed = in_update * (config.update_size // length) + batch * config.policy_lag
+    if config.replays:  # All but one final observation are zeros, which the table compresses.
+        rows = min(config.table_capacity, config.final_iteration * config.num_envs)
+        needed += (per_env - frame * (length - 1)) * rows
     if needed > (available := _memory_bytes()):
         raise FatalError(
             f"A batch of {config.batch_size:,} steps is {_gib(batch)}, and training on it needs "
@@ -36,6 +40,10 @@ def require_room(config: Config, one_step: Sequence, frames: int) -> None:
             f"A shard's sequence is {_gib(message)}, past the limit of {_gib(_MAX_MESSAGE_BYTES)}. "
             "Lower --envs_per_shard or --collect_sequence_length."
         )
+
+
+def _bytes(arrays: Iterable[np.ndarray]) -> int:
+    return sum(array.nbytes for array in arrays)
 
 
 def _memory_bytes() -> float:

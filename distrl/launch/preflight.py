@@ -3,8 +3,9 @@
 import uuid
 from typing import Any
 
-from distrl.core import settings
-from distrl.core.config import Config, SettingIsFixed, require_unchanged
+from distrl.core import idle_settings, settings
+from distrl.core.config import Config
+from distrl.core.resuming import SettingIsFixed, require_unchanged, resumed_with
 from distrl.monitoring import console
 from distrl.storage import checkpoints, records
 from distrl.storage.files import Folder
@@ -23,11 +24,17 @@ def resolve_run(folder: Folder, given: dict[str, Any]) -> SavedRun:
 
     A run that never trained gives way to one whose fixed settings differ.
     """
+    run = _saved_or_new(folder, given)
+    idle_settings.refuse(run.config, given)
+    return run
+
+
+def _saved_or_new(folder: Folder, given: dict[str, Any]) -> SavedRun:
     if saved := records.load_run(folder):
         wanted = {name: settings.show(value) for name, value in given.items()}
         try:
             require_unchanged(saved.config.fixed_settings(), wanted)
-            return SavedRun(saved.run_id, saved.config.resumed_with(given))
+            return SavedRun(saved.run_id, resumed_with(saved.config, given))
         except SettingIsFixed:
             if checkpoints.has_trained(folder):
                 raise

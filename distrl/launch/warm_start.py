@@ -15,6 +15,8 @@ from distrl.ops.moments import Moments
 from distrl.storage import checkpoints
 from distrl.storage.files import open_folder
 
+_UNSEEN_IN_SHAPES = {"activation", "min_q_value", "max_q_value"}
+
 
 def apply(config: ModelConfig, algorithm: Algorithm) -> Moments | None:
     """Sets the algorithm's variables. Returns the statistics behind its normalizer, if any."""
@@ -33,8 +35,7 @@ def _load_kernels(path: str, algorithm: Algorithm) -> None:
         weights = np.asarray_chkfinite(weights, np.float32)
     except (ValueError, TypeError) as error:
         raise FatalError(f"--initializer: {path} is not an array of numbers: {error}.") from None
-    trained = (each for objective in algorithm.objectives for each in objective.optimizer.targets)
-    kernels = [variable for variable in trained if variable.shape.rank > 1]
+    kernels = [variable for variable in algorithm.network_variables if variable.shape.rank > 1]
     fitting = [kernel for kernel in kernels if kernel.shape == weights.shape]
     if not fitting:
         shapes = ", ".join(dict.fromkeys(str(kernel.shape) for kernel in kernels))
@@ -49,20 +50,20 @@ def _load_kernels(path: str, algorithm: Algorithm) -> None:
 def _load_run(path: str, algorithm: Algorithm) -> Moments:
     """The whole policy must fit. Of the other networks, what fits is taken; no optimizer is."""
     source = _checkpoint_at(path)
-    theirs = {name: array.shape for name, array in source.policy.items()}
-    ours = {name_of(variable): tuple(variable.shape) for variable in algorithm.policy.variables}
+    theirs: dict[str, object] = {name: array.shape for name, array in source.policy.items()}
+    ours: dict[str, object] = {name_of(v): tuple(v.shape) for v in algorithm.policy.variables}
+    wanted, had = algorithm.config.fixed_settings(), {"activation": "tanh"} | source.fixed_settings
+    for name in _UNSEEN_IN_SHAPES & wanted.keys() & had.keys():
+        theirs[f"--{name}"], ours[f"--{name}"] = had[name], wanted[name]
     for name in sorted(ours | theirs):
         if ours.get(name) != theirs.get(name):
             raise FatalError(
                 f"--warmstart_path={path} has another network: {name} is "
                 f"{theirs.get(name, 'absent')} there and {ours.get(name, 'absent')} here."
             )
-    fresh = {
-        name_of(v) for objective in algorithm.objectives for v in objective.optimizer.variables
-    }
-    for variable in algorithm.variables:
+    for variable in algorithm.network_variables:
         value = source.variables.get(name_of(variable))
-        if name_of(variable) not in fresh and value is not None and value.shape == variable.shape:
+        if value is not None and value.shape == variable.shape:
             variable.assign(value)
     console.say(f"Starting from the weights of {path} at {source.env_steps:,} steps.")
     return source.observations

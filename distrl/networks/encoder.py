@@ -54,15 +54,22 @@ class Encoder:
         frames = [self._frame_spec(index) for index in range(len(self._inputs))]
         self.specs = tuple(_repeated(spec, self._frames) for spec in frames)  # Of `Features.parts`.
         earlier = self._frames - 1
-        self.state_spec = tuple(_repeated(spec, earlier) for spec in frames) if earlier else ()
+        kept = [*frames, tf.TensorSpec([1])]  # The last says whether a frame is of this episode.
+        self.state_spec = tuple(_repeated(spec, earlier) for spec in kept) if earlier else ()
 
     def __call__(self, observation: tuple[tf.Tensor, ...], state: State) -> tuple[Features, State]:
         """Takes `Spaces.inputs`, each [N, ...], and the frames before them."""
-        parts = self._encode(observation)
-        if state:
-            depths = [part.shape[-1] for part in parts]
-            parts = [tf.concat(pair, axis=-1) for pair in zip(state, parts, strict=True)]
-            state = tuple(part[..., depth:] for part, depth in zip(parts, depths, strict=True))
+        parts = [self._frame(observation, index) for index in range(len(self._inputs))]
+        seen = None
+        if state:  # It holds raw numbers, which stay right when the statistics change.
+            newest = [*parts, tf.ones_like(state[-1][:, :1])]
+            stacked = [tf.concat(pair, axis=-1) for pair in zip(state, newest, strict=True)]
+            state = tuple(s[..., new.shape[-1] :] for s, new in zip(stacked, newest, strict=True))
+            *parts, seen = stacked
+        if self.normalized:
+            numbers = self._normalize([parts[index] for index in self.normalized], seen)
+            for index, part in zip(self.normalized, numbers, strict=True):
+                parts[index] = part
         mask = self.spaces.mask
         legal = () if mask is None else (self._flat(observation, mask) != 0,)
         return Features(tuple(parts), legal), state
@@ -83,25 +90,26 @@ class Encoder:
             for variable, value in [(self._mean, moments.mean), (self._scale, scale)]:
                 variable.assign(to_tensor(value.astype(np.float32)), read_value=False)
 
-    def _encode(self, observation: tuple[tf.Tensor, ...]) -> list[tf.Tensor]:
-        parts = self._normalize(observation) if self.normalized else {}
-        for index, leaf in enumerate(self._inputs):
-            if index in self.images:
-                image = (
-                    observation[index] if len(leaf.shape) == 3 else observation[index][..., None]
-                )
-                parts[index] = tf.transpose(image, [0, 2, 3, 1]) if _is_planar(leaf) else image
-            elif index == self.spaces.mask:
-                parts[index] = self._flat(observation, index)
-            elif isinstance(leaf, Discrete):
-                parts[index] = _one_hot(observation[index], leaf)
-        return [parts[index] for index in sorted(parts)]
+    def _frame(self, observation: tuple[tf.Tensor, ...], index: int) -> tf.Tensor:
+        leaf = self._inputs[index]
+        if index in self.images:
+            image = observation[index] if len(leaf.shape) == 3 else observation[index][..., None]
+            return tf.transpose(image, [0, 2, 3, 1]) if _is_planar(leaf) else image
+        if isinstance(leaf, Discrete) and index != self.spaces.mask:
+            return _one_hot(observation[index], leaf)
+        return self._flat(observation, index)
 
-    def _normalize(self, observation: tuple[tf.Tensor, ...]) -> dict[int, tf.Tensor]:
-        numbers = tf.concat([self._flat(observation, index) for index in self.normalized], axis=1)
-        numbers = tf.clip_by_value((numbers - self._mean) * self._scale, -_LIMIT, _LIMIT)
-        parts = tf.split(numbers, self._widths, axis=1) if len(self._widths) > 1 else [numbers]
-        return dict(zip(self.normalized, parts, strict=True))
+    def _normalize(self, parts: list[tf.Tensor], seen: tf.Tensor | None) -> list[tf.Tensor]:
+        """With stacked frames, `seen` [N, frames] is 0 for those from before the episode."""
+        if seen is not None:
+            parts = [tf.reshape(p, [-1, self._frames, p.shape[1] // self._frames]) for p in parts]
+        numbers = (tf.concat(parts, axis=-1) - self._mean) * self._scale
+        numbers = tf.clip_by_value(numbers, -_LIMIT, _LIMIT)
+        numbers = numbers if seen is None else numbers * seen[..., None]
+        parts = tf.split(numbers, self._widths, axis=-1) if len(parts) > 1 else [numbers]
+        if seen is None:
+            return parts
+        return [tf.reshape(part, [-1, self._frames * part.shape[2]]) for part in parts]
 
     def _flat(self, observation: tuple[tf.Tensor, ...], index: int) -> tf.Tensor:
         return tf.reshape(tf.cast(observation[index], tf.float32), [-1, self._inputs[index].size])

@@ -42,9 +42,7 @@ class Critics:
         self, name: str, encoder: Encoder, config: ModelConfig, init: Initializer, count: int
     ) -> None:
         self._trunk = Trunk(name, encoder, config, init)
-        # A CNN's features need layers after them here, to meet the action in.
-        layers = config.value_fc_layers if config.value_fc_layers is not None else (64, 64)
-        width = encoder.spaces.action.width
+        layers, width = config.value_fc_layers, encoder.spaces.action.width
         self._heads = [self._trunk.head(f"{name}_{i}", layers, 1, 0.1, width) for i in range(count)]
         self.variables = self._trunk.variables + [v for head in self._heads for v in head.variables]
 

@@ -56,8 +56,11 @@ class Trunk:
         gain: float,
         extra_inputs: int = 0,
     ) -> MLP:
-        """A network to put on top, with the hidden `layers` or else the usual ones."""
+        """A network to put on top, with the hidden `layers` or else the usual ones.
+
+        A CNN's features usually need none, unless there are `extra_inputs` for them to meet.
+        """
         if layers is None:
-            layers = () if self._encoder.images else _USUAL_HEAD
+            layers = () if self._encoder.images and not extra_inputs else _USUAL_HEAD
         sizes = [self.width + extra_inputs, *layers, outputs]
         return MLP(name, sizes, self._config.activation, self._init, gain)

@@ -23,6 +23,7 @@ class _Shard:
 
     episodes: Episodes
     last_order: Order | None = None
+    last_state: bytes = b""  # Which its environments are in.
     last_answer: dict[str, Column] = dataclasses.field(default_factory=dict)
 
 
@@ -85,7 +86,8 @@ class Actor:
 
         rng = generator(self._config.seed, Purpose.ROLLOUT, order.shard, order.round)
         if saved := protocol.unpack(state):
-            shard.episodes.restore(saved)
+            if state != shard.last_state:  # Restoring may cost a simulator as much as a reset.
+                shard.episodes.restore(saved)
             continued = True
         elif not continued:
             shard.episodes.start(rng)
@@ -95,6 +97,6 @@ class Actor:
 
         outcome = scores.outcome(shard.episodes.take_tally(), shard.episodes.save(), continued)
         key = AnswerKey(order.recipient, order.shard, order.round)
-        shard.last_order = order
+        shard.last_order, shard.last_state = order, protocol.pack(outcome.state)
         shard.last_answer = {"key": key.encode(), "outcome": outcome.encode(), **sequence.columns()}
         return shard.last_answer

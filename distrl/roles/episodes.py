@@ -119,6 +119,7 @@ class Episodes:
 
     def _own(self) -> Arrays:
         arrays = {"returns": self._returns, "lengths": self._lengths, "age": self._ages}
+        # Stored checkpoints have the first leaf under the bare name.
         arrays |= {f"observation{i or ''}": part for i, part in enumerate(self.observation)}
         return arrays | {f"memory_{i}": part for i, part in enumerate(self.memory)}
 

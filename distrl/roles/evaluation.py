@@ -13,7 +13,10 @@ MAX_EPISODE_STEPS = 100_000  # An episode with no limit of its own is scored as 
 
 
 def with_an_end(task: Task) -> Task:
-    return dataclasses.replace(task, max_episode_steps=task.max_episode_steps or MAX_EPISODE_STEPS)
+    """Episodes are scored whole. A soft horizon cuts only those that have no time limit."""
+    if task.max_episode_steps:
+        return dataclasses.replace(task, soft_horizon=None)
+    return dataclasses.replace(task, max_episode_steps=MAX_EPISODE_STEPS)
 
 
 def play(

@@ -31,6 +31,10 @@ class Feed:
         """`example` has the shapes of a batch."""
         self.example = example
         self.new_rows: np.ndarray | None = None  # What the last round added to a replay table.
+        self.age: float | None = None  # Mean rounds that the last batch had waited, if any can.
+
+    def cut(self, envs: np.ndarray) -> None:
+        """Says that these environments lost the episodes they were in before the coming round."""
 
     def batches(self, collected: Sequence, iteration: int) -> Iterator[Sequence]:
         """Any number, for the round that follows `iteration` finished ones."""
@@ -59,14 +63,19 @@ class WholeEpisodes(Feed):
         super().__init__(example)
         self._config, self._final_values = config, final_values
         self._discount = config.learning.discount_factor
-        # Of each sequence held: its environment, the return since its end, and the discount
-        # of the next reward, which is 0 once nothing more is to come.
+        # Of each sequence held: its environment and round, the return since its end, and the
+        # discount of the next reward, which is 0 once nothing more is to come.
         self._held = {
             "rows": example.to_rows()[:0],
             "env": np.empty(0, int),
+            "round": np.empty(0, int),
             "rest": np.empty(0),
             "discount": np.empty(0),
         }
+
+    def cut(self, envs: np.ndarray) -> None:
+        known = (self._held["discount"] == 0) | ~np.isin(self._held["env"], envs)
+        self._held = {name: array[known] for name, array in self._held.items()}
 
     def batches(self, collected: Sequence, iteration: int) -> Iterator[Sequence]:
         held, count = self._held, self._config.num_envs
@@ -85,6 +94,7 @@ class WholeEpisodes(Feed):
         new = {
             "rows": collected.to_rows(),
             "env": np.arange(count),
+            "round": np.full(count, iteration),
             "rest": reward[-1] - collected.reward[-1],
             "discount": np.where(ended[-1], 0, self._discount),
         }
@@ -98,6 +108,7 @@ class WholeEpisodes(Feed):
             batch = self.example.from_rows(held["rows"][chosen])
             batch.reward[-1] += held["rest"][chosen]
             batch.terminated[-1] = True
+            self.age = iteration - float(held["round"][chosen].mean())
             yield batch
 
     def save(self) -> Arrays:
@@ -147,6 +158,8 @@ class Replay(Feed):
 
     def sample(self) -> Sequence:
         self._sample = sample = self._table.sample()
+        num_envs = self._round.reward.shape[1]
+        self.age = self._end / num_envs - 1 - float(np.mean(sample.numbers // num_envs))
         relative = sample.probabilities.min() / sample.probabilities
         return self._batch(sample.rows, relative ** self._exponents[1] if self._exponents[0] else 1)
 
@@ -188,7 +201,7 @@ def feed_for(algorithm: Algorithm, spaces: Spaces, stack: contextlib.ExitStack) 
     example = empty_sequence(spaces, state, config.collect_sequence_length, config.num_envs)
     if config.replays:
         return Replay(example, config, stack)
-    if getattr(config.learning, "advantage", None) == "monte_carlo":
+    if config.learning.whole_episodes:
         traced = tf.function(algorithm.final_values, autograph=False)
         return WholeEpisodes(example, config, lambda x: to_array(traced(each(to_tensor, x))))
     return Feed(example)

@@ -43,7 +43,7 @@ class MemberUpdate(Update):
     def randomness(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         """Each learner has an order of its own, of the samples that it holds."""
         config, rng = self._config, generator(self._config.seed, Purpose.UPDATE, number)
-        epochs, learners = config.num_epochs, config.num_learners
+        epochs, learners = config.learning.epochs, config.num_learners
         count = config.update_size // config.train_length // learners
         orders = np.array([rng.permutation(count) for _ in range(epochs * learners)], np.int32)
         seeds = rng.integers(2**31, size=(epochs, 2), dtype=np.int32)

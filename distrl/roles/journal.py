@@ -25,6 +25,7 @@ from distrl.storage.replay_log import ReplayLog
 logger = logging.getLogger(__name__)
 
 _FLUSH_SECS, _REMOTE_FLUSH_SECS = 0.2, 5.0  # An object store rewrites a file to append to it.
+_MAX_BACKLOG_BYTES = 2**28
 
 
 class _Entry(NamedTuple):
@@ -93,7 +94,10 @@ class Journal:
         with self._lock:
             self._entries.append(_Entry(line, summary, progress if keep else None, new_rows))
             self._latest = progress
+            backlog = len(self._entries) * (0 if new_rows is None else new_rows.nbytes)
         self._display.latest = line
+        if backlog > _MAX_BACKLOG_BYTES:  # The disk is slower than the actors.
+            self.flush()
 
     def add_evaluation(self, review: Review, verdict: Verdict, wall_secs: float) -> None:
         line = {

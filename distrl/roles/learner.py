@@ -34,15 +34,18 @@ class Learner:
     timeout_secs: float  # For actors to appear.
     callbacks: Callbacks
 
-    def run(self, untrained: Progress, progress: Progress) -> Record:
-        """Trains from `progress` to the end of the budget or a stop, and returns the result."""
+    def run(self, untrained: Progress | None, progress: Progress) -> Record:
+        """Trains from `progress` to the end of the budget or a stop, and returns the result.
+
+        `untrained` is where the run began, if that can still be had.
+        """
         self._activity = Activity(self.config.batch_size // self.config.num_shards)
         self.roster.status = self._status
         stopped_by = self._reason_to_stop(
             progress, self.callbacks.still_stop_at(progress.iteration)
         )
         # Either may have been waiting its turn when an earlier learner stopped.
-        if progress.iteration:
+        if progress.iteration and untrained:
             self._review(untrained, export=False, final=False)
         self._review(progress, export=True, final=bool(stopped_by))
         self.trainer.update  # noqa: B018 - Traced while the actors collect the first round.

@@ -8,11 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from distrl.core.algorithm import Algorithm
-from distrl.core.config import Config, require_unchanged
+from distrl.core.config import Config
 from distrl.core.environment import Arrays
 from distrl.core.errors import FatalError
 from distrl.core.policy import NamedVariables, name_of
 from distrl.core.progress import Progress
+from distrl.core.resuming import require_unchanged
 from distrl.core.sequence import Sequence
 from distrl.core.spaces import Spaces
 from distrl.ops.moments import Moments
@@ -66,10 +67,11 @@ class Trainer:
             return {name: array.shape for name, array in variables.items()}
 
         require_unchanged(progress.fixed_settings, self._config.fixed_settings())
-        if shapes(progress.variables) != shapes(self._variables.read()):
+        stored, wanted = shapes(progress.variables), shapes(self._variables.read())
+        if differing := sorted(name for name, _ in stored.items() ^ wanted.items()):
             raise FatalError(
-                f"The checkpoint does not fit {self._config.env.env_name}: its spaces or the "
-                "--torso have changed."
+                f"The checkpoint does not fit: {differing[0]} differs. Either the environment's "
+                "spaces or the --torso have changed, or which optimizers there are."
             )
         self._variables.assign(progress.variables)
 
@@ -78,6 +80,9 @@ class Trainer:
         config, iteration = self._config, before.iteration + 1
         batch = Sequence.join([answer.sequence for answer in answers])
         scheduled = self.algorithm.scheduled(before.env_steps)
+        continued = np.repeat([answer.outcome.continued for answer in answers], config.shard_size)
+        if not continued.all():
+            self.feed.cut(np.flatnonzero(~continued))
         metrics, train_steps = self._learn(batch, before)
         observations = functools.reduce(
             Moments.merge, (answer.observations for answer in answers), before.observations
@@ -106,6 +111,7 @@ class Trainer:
             "policy_lag": before.iteration - config.policy_version_for(before.iteration),
             **{name: float(value) for name, value in sorted(metrics.items()) if value.ndim == 0},
             **scheduled,
+            **({"batch_age": self.feed.age} if train_steps and self.feed.age is not None else {}),
         }
         return Trained(after, scalars, self._histograms(batch, metrics, variables))
 
@@ -143,14 +149,8 @@ class Trainer:
 def _require_finite(arrays: Arrays, iteration: int) -> None:
     if not (broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]):
         return
-    source = next(
-        (
-            name
-            for name in ("returns", "policy_loss", "value_loss", "critic_loss", "loss")
-            if name in broken
-        ),
-        broken[0],
-    )
+    # Name the likeliest cause, which then spoils all the rest.
+    source = min(broken, key=lambda name: (name != "returns", not name.endswith("loss")))
     raise FatalError(
         f"Training diverged: {source} is NaN or infinite in iteration {iteration}, whose update "
         "is discarded. Try a lower --learning_rate, or smaller rewards."

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from distrl.core.algorithm import Algorithm, Objective, Tensors
 from distrl.core.environment import Arrays
+from distrl.core.errors import FatalError
 from distrl.core.policy import name_of
 from distrl.core.randomness import Purpose, generator
 from distrl.core.sequence import Sequence
@@ -41,7 +42,14 @@ class Update:
         self._algorithm, self._strategy, self._config = algorithm, strategy, algorithm.config
         self._has_run = False
         self._minibatches = self._config.update_size // self._config.minibatch_size
-        self.train_steps = self._config.num_epochs * self._minibatches
+        epochs = self._config.learning.epochs
+        for objective in algorithm.objectives:
+            if self._minibatches % objective.period or (objective.epochs or 1) > epochs:
+                raise FatalError(
+                    f"An objective with period {objective.period} and epochs {objective.epochs} "
+                    f"does not fit {epochs} epochs of {self._minibatches} minibatches."
+                )
+        self.train_steps = epochs * self._minibatches
 
         use_xla = not any(v.shape.rank > 3 and "CPU" in v.device for v in algorithm.variables)
         self._one_program = use_xla and strategy is None
@@ -75,7 +83,7 @@ class Update:
         Each epoch has every sample once.
         """
         config, rng = self._config, generator(self._config.seed, Purpose.UPDATE, number)
-        count, epochs = config.update_size // config.train_length, config.num_epochs
+        count, epochs = config.update_size // config.train_length, config.learning.epochs
         orders = np.array([rng.permutation(count) for _ in range(epochs)], np.int32)
         replicas = self._strategy.num_replicas_in_sync if self._strategy else 1
         seeds = rng.integers(2**31, size=(epochs, 2), dtype=np.int32)
@@ -94,7 +102,7 @@ class Update:
             return self._epoch(objectives, samples, orders[number], scheduled)
 
         # Stretches of epochs in which the same objectives take part.
-        last, objectives = self._config.num_epochs, self._algorithm.objectives
+        last, objectives = self._config.learning.epochs, self._algorithm.objectives
         ends, stretches = sorted({min(o.epochs or last, last) for o in objectives}), []
         for first, end in itertools.pairwise([0, *ends]):
             active = [objective for objective in objectives if (objective.epochs or last) >= end]

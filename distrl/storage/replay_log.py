@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 _PLACE = "replay"
 _NAME = re.compile(r"rows-(\d{12})-(\d{12})\.npz")
-_PART_BYTES = 2**26
+_PART_BYTES = 2**25
 
 
 class ReplayLog:
@@ -48,11 +48,13 @@ class ReplayLog:
             yield start, rows[start - first : end - first]
 
     def add(self, rows: np.ndarray) -> None:
-        """Takes the same number of rows each time."""
+        """Takes the same number of rows each time. Writes them once there are many."""
         self._unsaved.append(rows)
         self._end += len(rows)
         if (len(self._unsaved) - 1) * len(rows) >= self._capacity:
             self._unsaved.popleft()
+        if len(self._unsaved) * rows.nbytes >= _PART_BYTES:
+            self.save()
 
     def save(self) -> None:
         while unsaved := self._unsaved:

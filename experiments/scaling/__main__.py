@@ -1,4 +1,4 @@
-"""Measures what TLS costs, how many actors scale, and how much one learner can take in.
+"""Measures what TLS costs, how actors and sizes scale, and what one learner can take in and hold.
 
 Run from the repository, on an otherwise idle machine: python -m experiments.scaling
 """
@@ -13,10 +13,12 @@ import tempfile
 from absl import app, flags
 
 from distrl.replay import cluster_key
-from experiments.scaling import intake
+from experiments.scaling import growth, intake
 
 _OUTPUT = flags.DEFINE_string("output", "experiments/results/scaling.json", "File for the result.")
-_PARTS = flags.DEFINE_list("parts", ["tls", "actors", "intake"], "Measurements to make.")
+_PARTS = flags.DEFINE_list(
+    "parts", ["tls", "actors", "intake", "sizes", "replay"], "Measurements to make."
+)
 _TLS_REPEATS = 3
 
 
@@ -63,8 +65,10 @@ def actors() -> dict:
 def main(_: list[str]) -> None:
     path = pathlib.Path(_OUTPUT.value)
     results = json.loads(path.read_text()) if path.exists() else {}
+    measurements = {"tls": tls, "actors": actors, "intake": intake.measure}
+    measurements |= {"sizes": growth.sizes, "replay": growth.replay}
     for part in _PARTS.value:
-        results[part] = {"tls": tls, "actors": actors, "intake": intake.measure}[part]()
+        results[part] = measurements[part]()
         print(part, results[part], flush=True)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(results, indent=2) + "\n")
