@@ -113,11 +113,14 @@ def torso():
             super().__init__()
             self.picture = tf.keras.layers.Dense(16, "relu", name="dense")
             self.rest = tf.keras.layers.Dense(16, "relu", name="dense")
+            self.fixed = tf.keras.layers.Dense(16, kernel_initializer="identity", trainable=False)
             self.norm = tf.keras.layers.BatchNormalization()
 
         def call(self, observation):
             flag, numbers = observation["z"]
             picture = self.picture(tf.reshape(observation["picture"], [-1, 36]))
-            return self.norm(picture + self.rest(tf.concat([flag, numbers["number"]], 1)))
+            return self.norm(
+                self.fixed(picture) + self.rest(tf.concat([flag, numbers["number"]], 1))
+            )
 
     return Torso()

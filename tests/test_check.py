@@ -47,6 +47,32 @@ class Sharing(gymnasium.Env):
         return self.shared, 0.0, False, False, {}
 
 
+class LateMask(gymnasium.Env):
+    observation_space = action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, 0.0, True, False, {"action_mask": np.ones(2), "is_success": np.True_}
+
+
+class AdditiveMask(LateMask):
+    def action_masks(self):
+        return np.array([-np.inf, 0])
+
+
+_THE_ONE = gymnasium.make("Pendulum-v1").unwrapped
+
+
+def same():
+    return _THE_ONE
+
+
+def vectorized(num_envs):
+    return gymnasium.vector.SyncVectorEnv([LateMask] * num_envs)
+
+
 class Hanging(Maze):
     def step(self, action):
         time.sleep(3600)
@@ -86,12 +112,24 @@ def test_every_violation_is_listed(check):
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("Unseeded", "same seed"), ("Forgetful", "restored"), ("Sharing", "share one observation")],
+    [
+        ("Unseeded", "same seed"),
+        ("Forgetful", "restored"),
+        ("Sharing", "share one observation"),
+        ("LateMask", "would be ignored"),
+        ("AdditiveMask", "holds -inf"),
+        ("same", "one environment twice"),
+    ],
 )
 def test_faults_that_no_single_step_shows_are_found(name, words):
     report = audit.audit(EnvConfig(f"{__name__}:{name}"), 3, 0, lambda: None)
     (violation,) = report.violations.values()
     assert words in violation
+
+
+def test_numpy_booleans_in_a_vector_environment_s_info_count():
+    report = audit.audit(EnvConfig(f"{__name__}:vectorized"), 3, 0, lambda: None)
+    assert report.info_keys == {"is_success"}
 
 
 def test_a_hang_ends_at_the_deadline_and_says_where(check):

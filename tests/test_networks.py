@@ -82,6 +82,9 @@ def test_every_weight_has_a_name_of_its_own_and_is_trained(run):
     before = weights.read()
     run.iterate()
     assert [name for name, after in weights.read().items() if (after == before[name]).all()] == []
+    frozen = [v for v in run.policy.variables if v.shape == (16, 16) and "torso" in v.name]
+    assert len(frozen) == bool(run.config.model.torso)
+    assert all((variable.numpy() == np.eye(16)).all() for variable in frozen)
 
 
 def test_attention_reaches_exactly_memory_length_steps_back():

@@ -1,13 +1,17 @@
 """Users' own spaces, networks, schedules and weights, through the real roles."""
 
 import json
+import signal
 
 import numpy as np
 import pytest
 
+from distrl.core.progress import Progress
+from distrl.core.protocol import Outcome
+from distrl.roles import scores
 from distrl.storage import checkpoints
 from distrl.storage.files import open_folder
-from tests.commands import Commands
+from tests.commands import Commands, wait_for
 
 CUE = "--env_name=tests.sample_tasks:Cue"
 
@@ -30,8 +34,8 @@ def test_nested_spaces_and_a_keras_torso_train_resume_evaluate_and_play(distrl):
     assert [line["entropy_weight"] for line in lines] == pytest.approx([0.4, 0.3, 0.2, 0.1])
     assert lines[-1]["final_info/age"] == 3 and 0 <= lines[-1]["final_info/is_success"] <= 1
     assert lines[-1]["info/age"] == pytest.approx(2, abs=0.1) and "info/note" not in lines[-1]
-    scores = [evaluation[name] for name in ("eval_return", "info/age", "final_info/age")]
-    assert scores == [0, 3, 5]
+    evaluated = [evaluation[name] for name in ("eval_return", "info/age", "final_info/age")]
+    assert evaluated == [0, 3, 5]
     assert "mean length 5.0" in distrl.start("eval", f"--root_dir={distrl.root}").wait().stdout
 
 
@@ -73,3 +77,27 @@ def test_a_batch_that_cannot_fit_in_memory_is_refused_with_its_size(distrl):
     flags = ("--num_envs=8192", "--collect_sequence_length=4096", "--env_name=ALE/Pong-v5")
     distrl.start_train(*flags).refused("33,554,432 steps is 441.", "this machine has")
     assert not (distrl.root / "config.json").exists()
+
+
+def test_stopping_exports_the_policy_that_was_saved_and_other_spaces_are_refused(
+    distrl, monkeypatch
+):
+    flags = ("--env_name=tests.sample_envs:DependsOnHost-v0", "--policy_save_interval=0")
+    running = distrl.start_train(*Commands.SMALL, *flags)
+    wait_for(lambda: distrl.lines("eval.jsonl") and distrl.lines(), "the first evaluation")
+    running.signal(signal.SIGINT)
+    running.wait(130)
+    played = distrl.start("eval", f"--root_dir={distrl.root}").wait().stdout
+    assert f"policy at {newest(distrl.root).env_steps:,} steps" in played
+    monkeypatch.setenv("ACTION_LIMIT", "5")
+    distrl.start_train().refused("This run has observations", "now has")
+
+
+def test_success_that_is_only_reported_when_true_is_still_a_rate():
+    def outcome(**final_info):
+        return Outcome({}, np.ones((2, 3)), final_info, {}, True)
+
+    progress = Progress({}, {}, [], None, np.empty((0, 2)), {}, {}, "")
+    for each in (outcome(), outcome(is_success=np.array([1, np.nan])), outcome(), outcome()):
+        progress = scores.with_episodes(progress, [each])
+    assert scores.metrics(progress, [])["final_info/is_success"] == 1 / 8

@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+from typing import Any
 
 from distrl.bin.flags import ROOT_DIR, Command, Given, section
 from distrl.core import settings
@@ -22,6 +23,7 @@ class Options:
     video_secs: float = setting(
         20.0, "Seconds of video at which an episode is cut.", above=0, at_most=1e6
     )
+    eval_env_kwargs: dict[str, Any] | None = setting(None, "Arguments to change, as JSON.")
 
 
 def main(given: Given) -> None:

@@ -24,7 +24,7 @@ def main(given: Given) -> None:
     options = Options(**settings.pick(Options, given))
     needed = ("tf2onnx", "onnxruntime") if options.format == "onnx" else ()
     if not all(map(importlib.util.find_spec, needed)):
-        raise FatalError("--format=onnx needs the onnx extra: pip install 'distrl[onnx]'.")
+        raise FatalError("--format=onnx needs the onnx extra: pip install '.[onnx]'.")
     runtime.run(
         "distrl.launch.convert", "convert", given["root_dir"], *dataclasses.astuple(options)
     )

@@ -13,6 +13,7 @@ from distrl.core.schedules import Schedule
 from distrl.core.sequence import Sequence
 from distrl.ops.moments import Moments
 from distrl.ops.optimizers import OPTIMIZERS, Optimizer
+from distrl.ops.variables import is_trained
 
 Tensors = dict[str, tf.Tensor]
 Loss = tuple[tf.Tensor, Tensors]  # And scalar metrics.
@@ -58,7 +59,7 @@ class Algorithm(abc.ABC):
         self, targets: list[tf.Variable], prefix: str = "", kind: str | None = None
     ) -> Optimizer:
         kind = kind or self.config.learning.optimizer
-        trainable = [variable for variable in targets if variable.trainable]
+        trainable = list(filter(is_trained, targets))
         return OPTIMIZERS[kind](prefix + kind, trainable, self.config.learning.gradient_clipping)
 
     def scheduled(self, env_steps: int) -> dict[str, float]:

@@ -129,6 +129,8 @@ def _examine_steps(env: Any, spaces: Spaces, report: Report, tick: Callable[[], 
             report.add(f"terminated and truncated must be booleans, not {flags}.", "flags")
         if not isinstance(info, dict):
             report.add(f"info must be a dict, not a {type(info).__name__}.")
+        elif mask is None and MASK in info and len(spaces.action.options):
+            report.add(f"step() gives info[{MASK!r}] and reset() does not, so it would be ignored.")
         if any(map(np.any, flags)):
             return
 

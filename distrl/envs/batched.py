@@ -143,6 +143,8 @@ class BatchedEnvironments:
             raise FatalError(
                 "outcome() must return (reward, terminated) or those and an info dict."
             )
+        if isinstance(outcome[0], np.number):  # A Python number is a constant, this an accident.
+            raise FatalError("outcome() gave one reward for all robots. Is an axis=1 missing?")
         info = outcome[2] if len(outcome) == 3 else {}
         return Step(
             self._observation(),

@@ -187,6 +187,8 @@ def batched_info(info: Mapping[Any, Any], count: int, prefix: str = "") -> Itera
     for key, value in info.items():
         if key in ("final_obs", "final_info"):
             continue
+        if getattr(value, "dtype", None) == np.dtype(object) and np.bool_ in map(type, value.flat):
+            value = np.array([np.nan if each is None else each for each in value], np.float64)
         if isinstance(value, dict):
             yield from batched_info(value, count, f"{prefix}{key}/")
         elif isinstance(value, np.ndarray) and _is_number(value, (count,)) and str(key)[0] != "_":

@@ -43,7 +43,15 @@ def _flags(mask: Any) -> np.ndarray:
         mask = [mask[key] for key in sorted(mask)]
     if isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
         return np.concatenate([_flags(part) for part in mask])
-    return np.ravel(mask) != 0
+    return _legal(np.ravel(mask))
+
+
+def _legal(mask: np.ndarray) -> np.ndarray:
+    if mask.dtype.kind in "fi" and mask.size and mask.min() < 0:
+        raise FatalError(
+            f"The {MASK} holds {mask.min()}. Use 1 for legal options and 0 for others."
+        )
+    return mask != 0
 
 
 def _wrong_size(found: str, size: int) -> FatalError:
@@ -81,7 +89,7 @@ class Masked:
                 elif not ended[row]:
                     raise FatalError(f"info has no {MASK} on a step that does not end the episode.")
             leaves = (*leaves[: self._leaf], masks, *leaves[self._leaf :])
-        legal = leaves[self._leaf].reshape(len(ids), -1) != 0
+        legal = _legal(leaves[self._leaf].reshape(len(ids), -1))
         if not (np.logical_or.reduceat(legal, self._starts, axis=1).all(axis=1) | ended).all():
             raise FatalError(
                 f"The {MASK} leaves a discrete action no legal option, though the episode goes on."

@@ -18,6 +18,10 @@ from distrl.envs import conversion, factory, masks, py_environment, rendering, s
 class StockEnvironments:
     def __init__(self, envs: list[gymnasium.Env], spaces: Spaces, tick: Callable[[], None]) -> None:
         self._envs, self._spaces, self._tick = envs, spaces, tick
+        if len({id(env.unwrapped) for env in envs}) < len(envs):
+            raise FatalError(
+                "The factory returned one environment twice. Make a new one each time."
+            )
         self._infos: list[Any] = [{}] * len(envs)
 
     def reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> Leaves:

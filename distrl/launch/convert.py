@@ -31,7 +31,8 @@ def convert(
     difference = graph.check(target.open(model))
     destination.write(model)
 
-    console.say(f"Wrote {destination.path} ({len(model) / 1000:,.0f} kB).")
+    size = f"{len(model) / 1000:,.0f} kB"
+    console.say(f"Wrote {destination.path} ({size}), the policy at {source.env_steps:,} steps.")
     width = max(map(len, graph.inputs | graph.outputs))
     for role, specs in [("input", graph.inputs), ("output", graph.outputs)]:
         for key, spec in specs.items():

@@ -13,7 +13,7 @@ from distrl.core.catalog import ALGORITHMS
 from distrl.core.channel import Channel
 from distrl.core.config import Config
 from distrl.core.environment import Task
-from distrl.core.errors import FatalError
+from distrl.core.errors import FatalError, Interrupted
 from distrl.core.group import Seat
 from distrl.core.inline import host
 from distrl.core.network_config import NetworkConfig
@@ -126,6 +126,13 @@ def learner(
     role = Learner(
         config, trainer, roster, dispatcher, reviews, journal, wall_secs, timeout_secs, callbacks
     )
+
+    def on_stop(_: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, Interrupted):
+            journal.close()
+            reviews.export_before_stopping(journal.saved)
+
+    stack.push(on_stop)
     lost = progress.iteration and (config.model.warmstart_path or config.model.initializer_file)
     result = role.run(None if lost else untrained, progress)
     lease.verify()

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import statistics
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from distrl.core.env_config import EnvConfig
 from distrl.core.environment import Task
 from distrl.core.errors import FatalError
 from distrl.core.randomness import Purpose, generator
+from distrl.core.spaces import Space
 from distrl.envs import loading
 from distrl.launch import runtime
 from distrl.monitoring import console
@@ -32,6 +34,7 @@ def play(
     video: str | None,
     video_episodes: int,
     video_secs: float,
+    eval_env_kwargs: dict[str, Any] | None,
 ) -> None:
     folder = open_folder(root_dir)
     run = records.load_run(folder)
@@ -39,12 +42,22 @@ def play(
         raise FatalError(f"There is no run in {folder.root}.")
     runtime.use_threads(1)
     policy = saved.LoadedPolicy(folder, saved.locate(folder, policy_name))
-    env = run.config.env.for_evaluation()
+    env = dataclasses.replace(run.config.env.for_evaluation(), eval_env_kwargs=eval_env_kwargs)
+    env = env.for_evaluation()
     if video:
         destination = Destination(video, "mp4", "--video")
         with recording.requiring_render(env.env_name):
             filmed = _load(env, render=True)
     task = evaluation.with_an_end(_load(env))
+    for ours, theirs in [
+        (policy.observation, task.spaces.observation),
+        (policy.action, task.spaces.action),
+    ]:
+        if _shapes(ours) != _shapes(theirs):
+            raise FatalError(
+                f"The policy is for shapes {_shapes(ours)}, "
+                f"and {task.name} now has {_shapes(theirs)}."
+            )
     watchdog = Watchdog(task.name, run.config.step_timeout_secs)
 
     rng = generator(seed, Purpose.EVALUATION)
@@ -57,7 +70,8 @@ def play(
         played = evaluation.play(episodes, count, lambda: act(episodes), rng).episodes
     returns = [episode.total_reward for episode in played]
     console.say(
-        f"{task.name}, {policy_name} policy, {_episodes(count)}: mean return "
+        f"{task.name}, {policy_name} policy at {policy.env_steps:,} steps, "
+        f"{_episodes(count)}: mean return "
         f"{statistics.fmean(returns):.1f} (std {statistics.pstdev(returns):.1f}, min "
         f"{min(returns):.1f}, max {max(returns):.1f}), mean length "
         f"{statistics.fmean(episode.length for episode in played):.1f}"
@@ -77,6 +91,10 @@ def play(
 def _load(env: EnvConfig, render: bool = False) -> Task:
     task = loading.load(env, stock=True, render=render)
     return dataclasses.replace(task, soft_horizon=env.soft_horizon)
+
+
+def _shapes(space: Space) -> Any:
+    return space.unflatten(leaf.shape for leaf in space.leaves)
 
 
 def _actor(

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from distrl.core.learning_config import QConfig
-from distrl.ops.variables import update
+from distrl.ops.variables import is_trained, update
 
 
 class Target:
@@ -28,5 +28,5 @@ class Target:
             self._waited.assign(tf.where(due, 0.0, self._waited + 1))
             tau = tf.where(due, tau, 0.0)
         for ours, theirs in self._pairs:
-            if theirs.trainable:
+            if is_trained(theirs):
                 update(ours, ours + tau * (theirs - ours))

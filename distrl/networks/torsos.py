@@ -11,6 +11,7 @@ from distrl.core.importing import import_object, user_traceback
 from distrl.core.spaces import Box
 from distrl.networks.encoder import Encoder
 from distrl.networks.layers import CNN, Initializer
+from distrl.ops.variables import freeze
 
 
 class DefaultTorso:
@@ -54,6 +55,13 @@ class KerasTorso:
             raise FatalError(f"{flag} failed:\n{user_traceback(error)}") from None
         if not all(variable.name.startswith(f"{name}/") for variable in self.variables):
             raise FatalError(f"{flag} must be a function or class that makes a new Keras layer.")
+        if self._layer.losses or any(variable.constraint for variable in self.variables):
+            raise FatalError(
+                f"{flag} has regularizers or constraints, which distrl does not apply. "
+                "Remove them; --optimizer=adamw decays weights."
+            )
+        for variable in self._layer.non_trainable_variables:
+            freeze(variable)
         self.width = example.shape[1]
 
     def __call__(self, parts: list[tf.Tensor]) -> tf.Tensor:

@@ -1,4 +1,4 @@
-"""Updates of variables that stay fast inside a compiled loop."""
+"""Which variables are trained, and updates of them that stay fast inside a compiled loop."""
 
 import tensorflow as tf
 
@@ -11,3 +11,12 @@ def update(variable: tf.Variable, value: tf.Tensor) -> None:
     that depends on the first element makes it work from a copy, sixteen at a time.
     """
     variable.assign(value + 0 * tf.reshape(variable, [-1])[0])
+
+
+def freeze(variable: tf.Variable) -> None:
+    """Keras freezes layers, not variables, whose own `trainable` cannot be changed."""
+    variable.frozen = True
+
+
+def is_trained(variable: tf.Variable) -> bool:
+    return variable.trainable and not getattr(variable, "frozen", False)

@@ -88,6 +88,7 @@ class LoadedPolicy:
         records.require_version(int(version), FORMAT_VERSION, self.path)
         # What `export._describe` wrote. The first release did not.
         self.description = json.loads(read_metadata(folder, name, "description") or "{}")
+        self.env_steps = int(read_metadata(folder, name, "env_steps"))
         self.uses_reward: bool = self.description.get("previous_reward", False)
         graph, specs = (folder.read(os.path.join(name, file)) or b"" for file in GRAPH_FILES)
         try:

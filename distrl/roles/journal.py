@@ -58,7 +58,7 @@ class Journal:
         self._train_events = EventFile(folder, "train", progress.env_steps + 1)
         self._eval_events = EventFile(folder, "eval", progress.env_steps + 1)
         self._display = console.ProgressDisplay(config.final_env_steps)
-        self._latest = self._saved = progress
+        self._latest = self.saved = progress
         self._saved_at = time.monotonic()
         self._entries: list[_Entry] = []
         self._new_evaluations: list[Record] = []
@@ -77,8 +77,8 @@ class Journal:
             if error is None or isinstance(error, Interrupted):
                 raise
             logger.debug("No last checkpoint: %s", failure)
-        if isinstance(error, Interrupted) and self._saved.iteration:
-            console.say(f"Saved at {self._saved.env_steps:,} steps. The same command resumes.")
+        if isinstance(error, Interrupted) and self.saved.iteration:
+            console.say(f"Saved at {self.saved.env_steps:,} steps. The same command resumes.")
 
     def close(self) -> None:
         try:
@@ -127,7 +127,7 @@ class Journal:
                 evaluations, self._new_evaluations = self._new_evaluations, []
                 latest = self._latest
             overdue = time.monotonic() - self._saved_at >= self._config.checkpoint_interval_secs
-            to_save = latest if latest is not self._saved and (checkpoint or overdue) else None
+            to_save = latest if latest is not self.saved and (checkpoint or overdue) else None
             if entries or evaluations or to_save:
                 try:
                     self._write(entries, evaluations, to_save)
@@ -160,5 +160,5 @@ class Journal:
         if to_save:
             checkpoints.save(self._folder, to_save)
             self.replay_log.prune()
-            self._saved, self._saved_at = to_save, time.monotonic()
+            self.saved, self._saved_at = to_save, time.monotonic()
             logger.debug("Checkpoint at %d env steps.", to_save.env_steps)

@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 _BACKLOG_SECS = 30.0
 _ABSENCE_SECS = 10.0  # How long to wait for an evaluator before doing its work here.
 _PATIENCE_SECS = 3.0
+_STOPPING_SECS = 1.5
 
 Reviewer = Callable[[Review, bytes], Verdict]
 
@@ -67,6 +68,14 @@ class Reviews:
             kept.append(_Request(review, protocol.pack(progress.policy), now))
             self._waiting = collections.deque(kept)
             self._lock.notify_all()
+
+    def export_before_stopping(self, progress: Progress) -> None:
+        """Waits only briefly: an evaluation that is under way may keep it from being done."""
+        with self._lock:
+            self._waiting.clear()
+            self.request(progress, export=True, episodes=0, final=False)
+            if not self._lock.wait_for(self._done, timeout=_STOPPING_SECS):
+                logger.warning("There was no time to export the last policy. Resuming exports it.")
 
     def finish(self) -> None:
         """Waits for every request. The evaluator's watchdog bounds how long each can take."""

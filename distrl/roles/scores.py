@@ -9,6 +9,8 @@ from distrl.core.progress import RECENT_EPISODES, Progress
 from distrl.core.protocol import Outcome
 from distrl.roles.episodes import Tally
 
+SUCCESS = "is_success"  # Some environments give it only when it is true.
+
 
 def outcome(tally: Tally, state: Arrays, continued: bool) -> Outcome:
     episodes = [(each.last_step, each.total_reward, each.length) for each in tally.episodes]
@@ -22,11 +24,14 @@ def with_episodes(progress: Progress, outcomes: list[Outcome]) -> Progress:
     order = np.argsort(episodes[:, 0], kind="stable")
     recent = np.concatenate([progress.recent_episodes, episodes[order, 1:]])
     info = dict(progress.recent_info)
-    for name in {name for each in outcomes for name in each.final_info}:
+    for name in set(info).union(*(each.final_info for each in outcomes)):
         parts = [
             each.final_info.get(name, np.full(len(each.episodes), np.nan)) for each in outcomes
         ]
         values = np.concatenate(parts)[order]
+        if name == SUCCESS:
+            info.setdefault(name, np.zeros(len(progress.recent_episodes)))
+            values = np.nan_to_num(values)
         info[name] = np.append(info.get(name, []), values[np.isfinite(values)])[-RECENT_EPISODES:]
     return dataclasses.replace(
         progress, recent_episodes=recent[-RECENT_EPISODES:], recent_info=info
@@ -45,7 +50,10 @@ def metrics(progress: Progress, outcomes: list[Outcome]) -> dict[str, float | No
 
 def evaluation_info(tally: Tally) -> dict[str, float]:
     sums = {name: _sum_and_count(values) for name, values in tally.info.items()}
-    return _info_metrics(sums, tally.final_info())
+    final_info = tally.final_info()
+    if SUCCESS in final_info:
+        final_info[SUCCESS] = np.nan_to_num(final_info[SUCCESS])
+    return _info_metrics(sums, final_info)
 
 
 def _info_metrics(sums: Arrays, final_info: Arrays) -> dict[str, float]:

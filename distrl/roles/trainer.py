@@ -22,6 +22,8 @@ from distrl.roles.dispatcher import Answer
 from distrl.roles.feeds import Feed
 from distrl.roles.update import GRADIENTS, Update
 
+_SPACES = "spaces"  # Among the fixed settings, though it has no flag.
+
 
 class Trained(NamedTuple):
     progress: Progress
@@ -58,7 +60,7 @@ class Trainer:
             observations=observations or Moments.empty((width,)),
             recent_episodes=np.empty((0, 2)),
             recent_info={},
-            fixed_settings=self._config.fixed_settings(),
+            fixed_settings=self._config.fixed_settings() | {_SPACES: str(self._spaces)},
             platform=platform,
         )
 
@@ -67,6 +69,8 @@ class Trainer:
             return {name: array.shape for name, array in variables.items()}
 
         require_unchanged(progress.fixed_settings, self._config.fixed_settings())
+        if (before := progress.fixed_settings.get(_SPACES)) not in (None, str(self._spaces)):
+            raise FatalError(f"This run has {before}, and the environment now has {self._spaces}.")
         stored, wanted = shapes(progress.variables), shapes(self._variables.read())
         if differing := sorted(name for name, _ in stored.items() ^ wanted.items()):
             raise FatalError(
