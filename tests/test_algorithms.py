@@ -6,7 +6,9 @@ import sys
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
+from distrl.algorithms.dqn import DQN
 from distrl.core import catalog
 from distrl.core.config import Config, sections_for
 from distrl.core.errors import FatalError
@@ -76,10 +78,11 @@ def test_it_resumes_through_the_real_roles(name, distrl):
     flags = [f"--{k}={json.dumps(v) if isinstance(v, dict) else v}" for k, v in settings.items()]
     distrl.train(f"--env_name={CUE}", *flags, "--num_iterations=4")
     before = checkpoints.load_newest(LocalFolder(str(distrl.root)))
-    assert "Replay resumes" not in distrl.train("--num_iterations=6").stderr
+    output = distrl.train("--num_iterations=6").stdout
+    assert ("Replay resumes with 512 steps" in output) == ("samples_per_insert" in settings)
     after, lines = checkpoints.load_newest(LocalFolder(str(distrl.root))), distrl.lines()
     assert [line["iteration"] for line in lines] == [1, 2, 3, 4, 5, 6]
-    assert 0 < lines[3]["train_steps"] < lines[4]["train_steps"]  # No second burn-in.
+    assert 0 < lines[3]["train_steps"] < lines[5]["train_steps"]
     # The optimizer counts on from where it was.
     decays = "critic_adam/decays" if "critic_adam/decays" in after.variables else "adam/decays"
     steps = np.log(after.variables[decays][1] / before.variables[decays][1]) / np.log(0.999)
@@ -158,6 +161,51 @@ def test_the_actor_of_td3_waits_for_two_critic_steps():
     assert decays == pytest.approx([0.9**4, 0.9**2])
 
 
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        {
+            "num_envs": 1,
+            "collect_sequence_length": 1,
+            "minibatch_size": 64,
+            "samples_per_insert": 16,
+        },
+        {
+            "num_envs": 3,
+            "collect_sequence_length": 40,
+            "minibatch_size": 100,
+            "samples_per_insert": 7.5,
+        },
+    ],
+)
+def test_the_ratio_of_samples_to_inserts_holds_for_any_sizes(sizes):
+    with Run(CUE, **small("apex_dqn", initial_collect_steps=0, n_step=40, **sizes)) as run:
+        run.train(40 * run.config.batch_size)
+    samples = run.progress.train_steps * sizes["minibatch_size"]
+    assert samples == run.progress.env_steps * sizes["samples_per_insert"]
+
+
+class NoMean(DQN):
+    def loss(self, batch, scheduled):
+        return batch.reward, {}
+
+
+class Unlisted(DQN):
+    def __init__(self, config, spaces):
+        super().__init__(config, spaces)
+        self.scale = tf.Variable(1.0, name="scale")
+
+    def loss(self, batch, scheduled):
+        return self.scale * super().loss(batch, scheduled)[0], {}
+
+
+@pytest.mark.parametrize(("name", "words"), [("NoMean", "scalar mean"), ("Unlisted", "'scale'")])
+def test_mistakes_in_an_algorithm_that_would_train_wrongly_are_refused(name, words):
+    settings = {"algorithm": f"{__name__}:{name}", "based_on": "dqn", "initial_collect_steps": 0}
+    with Run(CUE, **settings) as run, pytest.raises(FatalError, match=words):
+        run.iterate()
+
+
 def test_each_shard_of_apex_explores_by_its_own_amount():
     for name, field in [("apex_dqn", "random"), ("apex_ddpg", "noise")]:
         with Run(CUE, **small(name, num_envs=6, envs_per_shard=2)) as run:
@@ -190,7 +238,6 @@ def test_actions_are_uniform_at_first_and_then_noisy(noise, correlation):
         ({"algorithm": "sac"}, "sac needs Box actions with finite bounds, not Discrete"),
         ({"algorithm": "td3", "env_kwargs": {"action": "unbounded"}}, "finite bounds"),
         ({"algorithm": "c51", "env_kwargs": {"action": "box"}}, "c51 needs one Discrete action"),
-        ({"algorithm": "sac", "samples_per_insert": 0.3}, "must be a whole number"),
         ({"algorithm": "trpo"}, "must be one of ppo, "),
         ({"algorithm": "tests.sample_tasks:Cue"}, "must be a subclass"),
         (

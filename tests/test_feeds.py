@@ -116,7 +116,7 @@ def test_the_table_and_its_priorities_come_back_from_the_log(replay, tmp_path):
     assert len(folder.names_in("replay")) == 3
 
     resumed = replay(**settings)
-    progress = types.SimpleNamespace(feed=feed.save(), iteration=7)
+    progress = types.SimpleNamespace(feed=feed.save(), iteration=7, env_steps=56)
     resumed.restore(progress, ReplayLog(folder, 6, end=14).load())
     counts = np.bincount(resumed.sample().log_prob[0].astype(int))
     np.testing.assert_allclose(counts / 1000, [0] * 8 + [0.1, 0.5, 0.1, 0.1, 0.1, 0.1], atol=0.06)

@@ -25,7 +25,7 @@ class CriticLearning(QLearning):
         if len(spaces.action.options) or not spaces.action.bounds.bounded.all():
             raise FatalError(
                 f"--algorithm={config.algorithm} needs Box actions with finite bounds, "
-                f"not {spaces.action}."
+                f"not {spaces.action}. ppo takes any."
             )
         super().__init__(config, spaces)
 
@@ -43,7 +43,8 @@ class CriticLearning(QLearning):
         """[N], of `batch.next_features`."""
 
     def exploration(self, env_steps: int, shard: int) -> Exploration:
-        return Exploration(random=float(env_steps < self.settings.initial_collect_steps))
+        early = env_steps < self.settings.initial_collect_steps
+        return Exploration(random=float(early and not self.config.model.warmstart_path))
 
     def samples(self, prepared: Transitions, seed: tf.Tensor) -> Transitions:
         """Adds standard normal noise [N, 2, A]: for the next action, and for the actor's own."""

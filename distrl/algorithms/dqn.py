@@ -28,7 +28,8 @@ class DQN(QLearning):
     def __init__(self, config: Config, spaces: Spaces) -> None:
         if spaces.action.bounds.size or len(spaces.action.options) != 1:
             raise FatalError(
-                f"--algorithm={config.algorithm} needs one Discrete action, not {spaces.action}."
+                f"--algorithm={config.algorithm} needs one Discrete action, not {spaces.action}. "
+                "sac and td3 take Boxes, and ppo any."
             )
         super().__init__(config, spaces)
 

@@ -22,6 +22,13 @@ Given = dict[str, Any]  # The flags that were given, by name.
 Sections = dict[str, list[Setting]]  # By heading in the help.
 
 ROOT_DIR = Setting("The run folder.", None, name="root_dir", kind=str)
+# What other trainers call some flags.
+_ELSEWHERE = {
+    "gamma": "discount_factor",
+    "tau": "target_update_tau",
+    "lr": "learning_rate",
+    "buffer_size": "replay_capacity",
+}
 _HELP = {"--help", "-h", "--helpfull", "--helpshort"}
 
 
@@ -110,7 +117,7 @@ class Command:
     def _unknown(self, name: str, known: Iterable[str]) -> str:
         if " " in name:
             return f"Unknown flag --{name}. In a flagfile, write --name=value."
-        close = difflib.get_close_matches(name.lower(), known, n=1)
+        close = difflib.get_close_matches(_ELSEWHERE.get(name, name.lower()), known, n=1)
         hint = f"Did you mean --{close[0]}?" if close else f"See distrl {self.name} --help."
         return f"Unknown flag --{name}. {hint}"
 

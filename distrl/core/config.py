@@ -146,8 +146,17 @@ class Config:
 
     @property
     def update_size(self) -> int:
-        """Steps in the batch of one update."""
-        return round(self.batch_size * self.learning.samples_per_step)
+        """Steps in the batch of one update. From replay, it is whole sequences and minibatches."""
+        if not self.replays:
+            return self.batch_size
+        cycle = (self.learning.minibatch_size or 1) * self.learning.actor_period
+        unit = math.lcm(cycle, self.collect_sequence_length)
+        return max(int(self.batch_size * self.learning.samples_per_step) // unit, 1) * unit
+
+    def updates_due(self, iteration: int) -> int:
+        """From replay, in the round after `iteration` finished ones. Fractions are carried over."""
+        rate = self.batch_size * self.learning.samples_per_step / self.update_size
+        return int((iteration + 1) * rate) - int(iteration * rate)
 
     @property
     def minibatch_size(self) -> int:
@@ -223,10 +232,20 @@ class Config:
                 f"--{name} does not apply to --algorithm={algorithm}. "
                 f"It is for {', '.join(owners)}."
             )
-        values = entry.defaults | values
+        values = _with_defaults(values, entry.defaults)
         kinds: dict[str, Any] = {"env": EnvConfig, "model": ModelConfig, "learning": entry.config}
         sections = {name: kind(**settings.pick(kind, values)) for name, kind in kinds.items()}
         return cls(**settings.pick(cls, values), **sections)
+
+
+def _with_defaults(given: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """An algorithm's defaults give way to what was given along with them."""
+    values = defaults | given
+    if "envs_per_shard" in defaults.keys() - given.keys():
+        values["envs_per_shard"] = math.gcd(values["envs_per_shard"], values["num_envs"])
+    if given.get("target_update_period", 1) > 1 and "target_update_tau" not in given:
+        values["target_update_tau"] = 1.0
+    return values
 
 
 def sections_for(entry: catalog.Entry) -> dict[str, list[Setting]]:

@@ -50,16 +50,10 @@ def _check_batch(config: "Config") -> None:
         raise FatalError(
             f"--envs_per_shard={config.shard_size} does not divide --num_envs={config.num_envs}."
         )
-    if config.replays:
-        _check_replay(config)
-        batch = f"the {config.update_size} steps sampled for each round (--samples_per_insert)"
+    if config.replays and config.replay_capacity < config.batch_size:
+        raise FatalError(f"--replay_capacity={config.replay_capacity} is below {batch}.")
     if config.update_size % config.minibatch_size:
         raise FatalError(f"--minibatch_size={config.minibatch_size} does not divide {batch}.")
-    if config.update_size // config.minibatch_size % config.learning.actor_period:
-        raise FatalError(
-            f"--actor_update_period={config.learning.actor_period} does not divide the "
-            f"{config.update_size // config.minibatch_size} minibatches in {batch}."
-        )
     if config.collect_sequence_length % config.train_length:
         raise FatalError(
             f"--train_sequence_length={config.train_length} does not divide "
@@ -67,27 +61,13 @@ def _check_batch(config: "Config") -> None:
         )
     if config.update_size * config.learning.epochs > MAX_SAMPLES_PER_UPDATE:
         raise FatalError(
-            f"{config.learning.epochs} epochs of {batch} are past the limit of "
+            f"{config.learning.epochs} epochs of {config.update_size} steps are past the limit of "
             f"{MAX_SAMPLES_PER_UPDATE} samples per iteration."
         )
     if config.replay_capacity < config.num_envs:
         raise FatalError(
             f"--replay_capacity={config.replay_capacity} is below one round, which is "
             f"--num_envs={config.num_envs} sequences."
-        )
-
-
-def _check_replay(config: "Config") -> None:
-    ratio, length = config.learning.samples_per_step, config.collect_sequence_length
-    if not (ratio * config.num_envs >= 1 and float(ratio * config.num_envs).is_integer()):
-        raise FatalError(
-            f"--samples_per_insert={ratio} times --num_envs={config.num_envs} must be a whole "
-            f"number: it is how many sequences of {length} steps are sampled for each round."
-        )
-    if config.replay_capacity < config.batch_size:
-        raise FatalError(
-            f"--replay_capacity={config.replay_capacity} is below one round, which is "
-            f"{config.batch_size} steps."
         )
 
 

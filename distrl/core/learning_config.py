@@ -184,7 +184,9 @@ class QConfig(ReplayConfig):
     target_update_tau: float = setting(
         0.005, "How far target networks move at a time.", above=0, at_most=1
     )
-    target_update_period: int = setting(1, "Updates between those moves.", at_least=1, rare=True)
+    target_update_period: int = setting(
+        1, "Updates between those moves. Alone, it copies.", at_least=1, rare=True
+    )
     priority_exponent: float = setting(
         0.0, "How much errors sway sampling; 0 is uniform.", **_FRACTION, fixed=True
     )

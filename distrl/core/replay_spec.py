@@ -25,7 +25,8 @@ def from_json(tables: list[Any]) -> ReplaySpec:
 
 
 def queues(config: Config) -> ReplaySpec:
-    capacity = config.replay_capacity // config.shard_size
+    lagging = config.num_envs * (config.policy_lag + 2)  # Room for an answer given twice.
+    capacity = (lagging if config.replays else config.replay_capacity) // config.shard_size
     return TableSpec(TRAINING_TABLE, capacity), TableSpec(NORMALIZATION_TABLE, capacity)
 
 

@@ -39,8 +39,17 @@ class Leaf:
         return np.dtype(np.uint8 if self.low.dtype == np.uint8 else np.float32)
 
     def __str__(self) -> str:
-        bounds = hashlib.sha256(self.low.tobytes() + self.high.tobytes()).hexdigest()[:8]
-        return f"{type(self).__name__}({self.shape}, {self.low.dtype}, bounds {bounds})"
+        if (
+            self.size
+            and (self.low == self.low.flat[0]).all()
+            and (self.high == self.high.flat[0]).all()
+        ):
+            bounds = f"{self.low.flat[0]} to {self.high.flat[0]}"
+        else:
+            bounds = (
+                "bounds " + hashlib.sha256(self.low.tobytes() + self.high.tobytes()).hexdigest()[:8]
+            )
+        return f"{type(self).__name__}({self.shape}, {self.low.dtype}, {bounds})"
 
 
 class Box(Leaf):

@@ -24,16 +24,21 @@ def require_room(config: Config, one_step: Sequence, frames: int) -> None:
     # The learner adds stacked frames to each step, and a memory to each piece that it trains on.
     memories = state * (length // config.train_length if config.model.has_memory else 0)
     in_update = _COPIES * per_env + 2 * ((frames - 1) * frame * length + memories)
-    needed = in_update * (config.update_size // length) + batch * config.policy_lag
-    if config.replays:  # All but one final observation are zeros, which the table compresses.
-        rows = min(config.table_capacity, config.final_iteration * config.num_envs)
-        needed += (per_env - frame * (length - 1)) * rows
-    if needed > (available := _memory_bytes()):
+    sequences = config.update_size // length
+    needed = in_update * sequences + batch * config.policy_lag
+    available = _memory_bytes()
+    if needed > available:
         raise FatalError(
-            f"A batch of {config.batch_size:,} steps is {_gib(batch)}, and training on it needs "
-            f"about {_gib(needed)}; this machine has {_gib(available)}. "
-            f"Lower {'--replay_capacity, ' * config.replays}--num_envs or "
-            "--collect_sequence_length."
+            f"A batch of {config.update_size:,} steps is {_gib(per_env * sequences)}, and training "
+            f"on it needs about {_gib(needed)}; this machine has {_gib(available)}. "
+            "Lower --num_envs or --collect_sequence_length."
+        )
+    rows = min(config.table_capacity, config.final_iteration * config.num_envs)
+    # All but one final observation are zeros, which the table compresses.
+    if config.replays and needed + (table := (per_env - frame * (length - 1)) * rows) > available:
+        raise FatalError(
+            f"A replay table of {rows * length:,} steps needs up to {_gib(table)}; this machine "
+            f"has {_gib(available)}. Lower --replay_capacity."
         )
     if (message := per_env * config.shard_size) > _MAX_MESSAGE_BYTES:
         raise FatalError(

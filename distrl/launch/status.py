@@ -48,6 +48,11 @@ def _describe(bulletin: Bulletin, table_sizes: dict[str, int]) -> list[str]:
             f"Bottleneck  {'collecting' if collecting_is_slower else 'learning'}: "
             f"the learner waits for data {waiting:.0%} of the time",
         ]
+        if "replay_steps" in latest:
+            lines.append(
+                f"Replay      {latest['replay_steps']:,} of {config.replay_capacity:,} steps, "
+                f"{latest['train_steps']:,} train steps so far"
+            )
     else:
         lines.append("Progress    waiting for a round of data")
     tables = replay_spec.from_json(bulletin.tables)

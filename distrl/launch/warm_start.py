@@ -58,8 +58,8 @@ def _load_run(path: str, algorithm: Algorithm) -> Moments:
     for name in sorted(ours | theirs):
         if ours.get(name) != theirs.get(name):
             raise FatalError(
-                f"--warmstart_path={path} has another network: {name} is "
-                f"{theirs.get(name, 'absent')} there and {ours.get(name, 'absent')} here."
+                f"--warmstart_path={path} ({had.get('algorithm', 'ppo')}) has another network: "
+                f"{name} is {theirs.get(name, 'absent')} there and {ours.get(name, 'absent')} here."
             )
     for variable in algorithm.network_variables:
         value = source.variables.get(name_of(variable))

@@ -61,7 +61,7 @@ def vtrace(
     delta = _errors(outcomes, value, final_value, discount)
     carried = tf.where(outcomes.ended, 0.0, discount)
     correction = _accumulated(rho * delta, carried * trace)
-    return rho * (delta + carried * _shifted(correction, 1)), value + correction
+    return rho * (delta + carried * _shifted(correction)), value + correction
 
 
 class NStep(NamedTuple):
@@ -81,17 +81,17 @@ def n_step_returns(outcomes: Outcomes, discount: float, n: int) -> NStep:
     length, width = outcomes.reward.shape
     carried = tf.where(outcomes.terminated, 0.0, discount)
     goes_on = ~outcomes.ended & (tf.range(length) < length - 1)[:, None]
-    result = NStep(outcomes.reward, carried, tf.reshape(tf.range(length * width), [length, width]))
-    going = goes_on
-    for ahead in range(1, min(n, length)):
-        further = NStep(
-            result.reward + result.discount * _shifted(outcomes.reward, ahead),
-            result.discount * _shifted(carried, ahead),
-            result.last + width,
-        )
-        result = NStep(*(tf.where(going, *pair) for pair in zip(further, result, strict=True)))
-        going &= _shifted(goes_on, ahead)
-    return result
+    one = NStep(outcomes.reward, carried, tf.reshape(tf.range(length * width), [length, width]))
+
+    def one_longer(shorter: NStep) -> tuple[NStep]:
+        reward, discount, last = (_shifted(part) for part in shorter)
+        longer = (one.reward + one.discount * reward, one.discount * discount, last)
+        return (NStep(*(tf.where(goes_on, *pair) for pair in zip(longer, one, strict=True))),)
+
+    # Written out step by step, the sums would take XLA exponential time to compile.
+    return tf.while_loop(lambda _: True, one_longer, (one,), maximum_iterations=min(n, length) - 1)[
+        0
+    ]
 
 
 def _errors(
@@ -112,6 +112,6 @@ def _accumulated(terms: tf.Tensor, decay: tf.Tensor) -> tf.Tensor:
     )
 
 
-def _shifted(steps: tf.Tensor, ahead: int) -> tf.Tensor:
-    """What each step has `ahead` steps later, and zero past the end."""
-    return tf.concat([steps[ahead:], tf.zeros_like(steps[:ahead])], axis=0)
+def _shifted(steps: tf.Tensor) -> tf.Tensor:
+    """What each step has one step later, and zero past the end."""
+    return tf.concat([steps[1:], tf.zeros_like(steps[:1])], axis=0)

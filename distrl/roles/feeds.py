@@ -1,7 +1,6 @@
 """What stands between a collected round and the batches that are trained on."""
 
 import contextlib
-import logging
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -16,10 +15,9 @@ from distrl.core.progress import Progress
 from distrl.core.sequence import Sequence, empty_sequence
 from distrl.core.spaces import Spaces
 from distrl.core.tensors import to_array, to_tensor
+from distrl.monitoring import console
 from distrl.ops.loops import each
 from distrl.replay import table
-
-logger = logging.getLogger(__name__)
 
 _NEGLIGIBLE = 1e-7  # A reward discounted this far is lost in float32 anyway.
 
@@ -42,6 +40,9 @@ class Feed:
 
     def learned(self, metrics: Arrays) -> None:
         """Follows the update on each batch."""
+
+    def metrics(self) -> dict[str, float]:
+        return {} if self.age is None else {"batch_age": self.age}
 
     def save(self) -> Arrays:
         return {}
@@ -126,7 +127,7 @@ class WholeEpisodes(Feed):
 
 
 class Replay(Feed):
-    """Adds each environment's sequence to a table, and samples one batch for each round.
+    """Adds each environment's sequence to a table, and samples a set amount for each round.
 
     So the ratio of samples to inserts is the same whoever collects, and however fast.
     """
@@ -137,7 +138,7 @@ class Replay(Feed):
         self._exponents = (0.0, 0.0)
         if isinstance(settings, QConfig):
             self._exponents = (settings.priority_exponent, settings.importance_exponent)
-        self._round, self._capacity = example, config.table_capacity
+        self._config, self._round, self._capacity = config, example, config.table_capacity
         self._burn_in = min(settings.initial_collect_steps / length, self._capacity)
         self._size = self._end = 0
         # A copy of the table's, by number modulo the capacity, for the checkpoints.
@@ -154,7 +155,7 @@ class Replay(Feed):
         self._priorities[self._slots(first + np.arange(len(rows)))] = self._priorities.max() or 1
         self._add(first, rows)
         if self._size >= self._burn_in:
-            yield self.sample()
+            yield from (self.sample() for _ in range(self._config.updates_due(iteration)))
 
     def sample(self) -> Sequence:
         self._sample = sample = self._table.sample()
@@ -170,6 +171,9 @@ class Replay(Feed):
             self._priorities[self._slots(self._sample.numbers[present])] = priorities
             self._table.update(self._sample.keys[present], priorities)
 
+    def metrics(self) -> dict[str, float]:
+        return super().metrics() | {"replay_steps": self._steps(self._size)}
+
     def save(self) -> Arrays:
         return {"priorities": self._priorities.copy()}
 
@@ -179,9 +183,17 @@ class Replay(Feed):
             numbers = first + np.arange(len(part))
             self._priorities[self._slots(numbers)] = saved[numbers % len(saved)]
             self._add(first, part)
-        expected = min(progress.iteration * self._round.reward.shape[1], self._capacity)
-        if self._size < expected:
-            logger.warning("Replay resumes with %d of its %d sequences.", self._size, expected)
+        if progress.iteration:
+            console.say(f"Replay resumes with {self._steps(self._size):,} steps.")
+        if (missing := self._steps(self._burn_in) - self._steps(self._size)) > 0:
+            too_late = progress.env_steps + missing > self._config.final_env_steps
+            console.say(
+                f"Training starts after {missing:,} steps (--initial_collect_steps)"
+                + (", which is past the budget: nothing will be trained." if too_late else ".")
+            )
+
+    def _steps(self, rows: float) -> int:
+        return round(min(rows, self._capacity) * self._config.collect_sequence_length)
 
     def _add(self, first: int, rows: np.ndarray) -> None:
         self._table.add(rows, first, self._priorities[self._slots(first + np.arange(len(rows)))])

@@ -115,7 +115,7 @@ class Trainer:
             "policy_lag": before.iteration - config.policy_version_for(before.iteration),
             **{name: float(value) for name, value in sorted(metrics.items()) if value.ndim == 0},
             **scheduled,
-            **({"batch_age": self.feed.age} if train_steps and self.feed.age is not None else {}),
+            **self.feed.metrics(),
         }
         return Trained(after, scalars, self._histograms(batch, metrics, variables))
 

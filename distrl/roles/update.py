@@ -13,6 +13,7 @@ import tensorflow as tf
 from distrl.core.algorithm import Algorithm, Objective, Tensors
 from distrl.core.environment import Arrays
 from distrl.core.errors import FatalError
+from distrl.core.importing import user_traceback
 from distrl.core.policy import name_of
 from distrl.core.randomness import Purpose, generator
 from distrl.core.sequence import Sequence
@@ -66,7 +67,21 @@ class Update:
         program = tf.function(self._iterate, autograph=False, jit_compile=self._one_program)
         inputs = (example, *self.randomness(0), self._scheduled(0))
         specs = each(lambda array: tf.TensorSpec(array.shape, array.dtype), inputs)
-        self.program = program.get_concrete_function(*specs)
+        try:
+            self.program = program.get_concrete_function(*specs)
+        except (TypeError, ValueError, AttributeError, LookupError) as error:
+            raise FatalError(f"The update cannot be built:\n{user_traceback(error)}") from None
+        self._require_variables_listed()
+
+    def _require_variables_listed(self) -> None:
+        copies = (getattr(variable, "values", [variable]) for variable in self._algorithm.variables)
+        listed = {id(v) for v in itertools.chain(self._algorithm.variables, *copies)}
+        for variable in self.program.variables:
+            if id(variable) not in listed:
+                raise FatalError(
+                    f"The update reads the variable {name_of(variable)!r}, which would be neither "
+                    "saved nor trained. Add it to network_variables, and to an objective."
+                )
 
     def __call__(self, batch: Sequence, number: int, env_steps: int) -> Arrays:
         """Trains on `batch`, after `number` other updates. Metrics of train steps are means."""
@@ -145,7 +160,10 @@ class Update:
     ) -> tuple[list[tf.Tensor], Tensors]:
         minibatch = each(lambda column: tf.gather(column, share), samples)
         with tf.GradientTape() as tape:
-            loss, metrics = objective.loss(minibatch, scheduled)
+            result = objective.loss(minibatch, scheduled)
+        if not (isinstance(result, tuple) and len(result) == 2 and result[0].shape.rank == 0):
+            raise FatalError("A loss must return a scalar mean and a dict of metrics, as a pair.")
+        loss, metrics = result
         gradients = tape.gradient(loss, objective.optimizer.targets, unconnected_gradients="zero")
         return list(map(tf.convert_to_tensor, gradients)), metrics | {
             f"{objective.prefix}loss": loss
