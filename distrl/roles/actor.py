@@ -23,7 +23,7 @@ class _Shard:
 
     episodes: Episodes
     last_order: Order | None = None
-    last_state: bytes = b""  # Which its environments are in.
+    last_state: bytes | None = None  # Which its environments are in, if they can be saved.
     last_answer: dict[str, Column] = dataclasses.field(default_factory=dict)
 
 
@@ -85,9 +85,10 @@ class Actor:
             continued = order.round == last.round + 1
 
         rng = generator(self._config.seed, Purpose.ROLLOUT, order.shard, order.round)
-        if saved := protocol.unpack(state):
-            if state != shard.last_state:  # Restoring may cost a simulator as much as a reset.
-                shard.episodes.restore(saved)
+        if state == shard.last_state:  # Restoring may cost a simulator as much as a reset.
+            continued = True
+        elif saved := protocol.unpack(state):
+            shard.episodes.restore(saved)
             continued = True
         elif not continued:
             shard.episodes.start(rng)
@@ -97,6 +98,7 @@ class Actor:
 
         outcome = scores.outcome(shard.episodes.take_tally(), shard.episodes.save(), continued)
         key = AnswerKey(order.recipient, order.shard, order.round)
-        shard.last_order, shard.last_state = order, protocol.pack(outcome.state)
+        shard.last_order = order
+        shard.last_state = protocol.pack(outcome.state) if outcome.state else None
         shard.last_answer = {"key": key.encode(), "outcome": outcome.encode(), **sequence.columns()}
         return shard.last_answer
