@@ -21,6 +21,7 @@ from distrl.core.tensors import to_array, to_tensor
 from distrl.ops.loops import each, mean_over
 
 GRADIENTS = "gradients/"
+_LARGE_PRODUCT = 256**3
 
 
 class Update:
@@ -29,8 +30,6 @@ class Update:
     On one device the whole iteration is a single XLA program. A strategy cannot all-reduce inside
     one, so there the same steps run in a graph loop, each compiled separately. Every replica holds
     the whole batch and takes its share of each minibatch.
-
-    Convolutions on a CPU stay out of XLA, whose own take twice as long as oneDNN's.
     """
 
     def __init__(
@@ -52,7 +51,7 @@ class Update:
                 )
         self.train_steps = epochs * self._minibatches
 
-        use_xla = not any(v.shape.rank > 3 and "CPU" in v.device for v in algorithm.variables)
+        use_xla = not _is_faster_without_xla(algorithm)
         self._one_program = use_xla and strategy is None
         parts: list[Any] = [
             algorithm.prepare,
@@ -192,6 +191,17 @@ class Update:
         if self._strategy is None:
             return per_replica
         return self._strategy.experimental_local_results(per_replica)[0]
+
+
+def _is_faster_without_xla(algorithm: Algorithm) -> bool:
+    """On a CPU, XLA's convolutions take twice as long as oneDNN's, and it does one thing at a time.
+
+    With replay the actors leave cores idle, on which large products can run side by side.
+    """
+    config = algorithm.config
+    shapes = [variable.shape for variable in algorithm.variables if "CPU" in variable.device]
+    product = config.minibatch_size * max((shape.num_elements() for shape in shapes), default=0)
+    return any(shape.rank > 3 for shape in shapes) or (config.replays and product >= _LARGE_PRODUCT)
 
 
 def _means(weighted: list[tuple[int, Tensors]]) -> Tensors:
