@@ -43,7 +43,7 @@ def sizes() -> dict:
                 f"--env_name={__name__}:Wide",
                 f"--env_kwargs={json.dumps({'width': size.pop('width')})}",
                 f"--network={network}",
-                "--num_iterations=7",
+                f"--num_iterations={6 if grown else 40}",
                 *(f"--{name}={value}" for name, value in size.items()),
             )
             secs = np.diff([line["wall_secs"] for line in lines[1:]])
