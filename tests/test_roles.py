@@ -107,7 +107,7 @@ def test_strangers_are_refused_by_name_and_the_run_goes_on(distrl, port, address
 
     with monkeypatch.context() as patch:
         patch.setenv("ACTION_LIMIT", "2")
-        distrl.start("actor", address).refused("is refused", "bounds")
+        distrl.start("actor", address).refused("is refused", "0.0 to 2.0")
     learner.says("is refused")
     other = ("learner", f"--root_dir={distrl.folder}/other", address, *flags)
     distrl.start(*other).refused("in use by the run in")

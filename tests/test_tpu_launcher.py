@@ -35,7 +35,7 @@ class Cloud:
         paths = {"PATH": self.root / "bin", "TMPDIR": self.root / "tmp", "FAKE_CLOUD": self.root}
         return subprocess.Popen(
             [sys.executable, LAUNCHER, *FLAGS, *flags],
-            env=os.environ | paths,
+            env=os.environ | paths | {"MUJOCO_GL": ""},  # A test that renders may have set it.
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -206,6 +206,7 @@ def test_a_dry_run_prints_the_commands_and_runs_none(cloud):
         (["--", "--learnig_rate=1"], "Did you mean --learning_rate?"),
         (["--", "--minibatch_size=7"], "does not divide"),
         (["--", "--env_name=Antt-v5"], "Antt-v5"),
+        (["--", "--torso=mine:make"], "only distrl is copied"),
         (["--", "--insecure_open_port"], "the launcher decides"),
     ],
 )

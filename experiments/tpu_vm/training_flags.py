@@ -27,10 +27,11 @@ def checked(arguments: Sequence[str]) -> list[str]:
             raise FatalError(f"--{name} cannot follow --: the launcher decides it.")
     sections.network(given)
     config = Config.from_dict(sections.training(given) | {"strategy": "tpu"})
-    if ":" in config.env.env_name:
-        raise FatalError(
-            f"--env_name={config.env.env_name} needs a module, and only distrl is copied to the VM."
-        )
+    for name in ("env_name", "torso", "algorithm"):
+        if ":" in (value := given.get(name) or ""):
+            raise FatalError(
+                f"--{name}={value} needs a module, and only distrl is copied to the VM."
+            )
     if "env_name" in given:
         runtime.load("distrl.envs.loading").resolve(config.env.env_name)
     return [f"--{name}={settings.show(value)}" for name, value in given.items()]
