@@ -19,5 +19,7 @@ def test_a_stored_run_plays_and_resumes(distrl, stored):
         checkpoints.load_newest(open_folder(str(stored))).weights_sha256 == result["weights_sha256"]
     )
     assert "mean return" in distrl.start("eval", f"--root_dir={distrl.root}").wait().stdout
-    distrl.train(f"--num_iterations={len(lines) + 2}")
+    output = distrl.train(f"--num_iterations={len(lines) + 2}").stdout
+    if (stored / "replay").exists():
+        assert f"Replay resumes with {result['env_steps']} steps" in output
     assert distrl.lines()[:-2] == lines
