@@ -25,7 +25,6 @@ from distrl.envs.factory import Factory
 from distrl.envs.stock import StockEnvironments, unwrapped_limit
 from distrl.envs.vector import VectorEnvironments
 
-MUJOCO_VERSION = mujoco.__version__
 _PROBED = 2  # Environments in a trial batch. One would hide a missing batch dimension.
 
 Tick = Callable[[], None]

@@ -65,18 +65,18 @@ class Actor:
 
     def _close_shards_before(self, round_number: int, keep: int) -> None:
         """A shard that has fallen further behind than the lag allows has gone to another actor."""
-        for slot, shard in list(self._shards.items()):
-            if slot != keep and shard.last_order and shard.last_order.round < round_number:
-                self._shards.pop(slot).episodes.close()
+        for number, shard in list(self._shards.items()):
+            if number != keep and shard.last_order and shard.last_order.round < round_number:
+                self._shards.pop(number).episodes.close()
 
     def _answer(self, order: Order, state: bytes) -> dict[str, Column] | None:
-        slot, size = order.shard, self._config.shard_size
-        self._close_shards_before(order.round - self._config.policy_lag - 2, keep=slot)
-        if slot not in self._shards:
-            indices = range(slot * size, (slot + 1) * size)
+        number, size = order.shard, self._config.shard_size
+        self._close_shards_before(order.round - self._config.policy_lag - 2, keep=number)
+        if number not in self._shards:
+            indices = range(number * size, (number + 1) * size)
             episodes = Episodes(self._task, indices, self._watchdog.tick, self._state_spec)
-            self._shards[slot] = _Shard(episodes)
-        shard = self._shards[slot]
+            self._shards[number] = _Shard(episodes)
+        shard = self._shards[number]
 
         last, continued = shard.last_order, False
         if last and last.recipient == order.recipient:

@@ -135,17 +135,18 @@ class Replay(Feed):
     def __init__(self, example: Sequence, config: Config, stack: contextlib.ExitStack) -> None:
         """`example` is a round."""
         settings, length = config.learning_as(ReplayConfig), config.collect_sequence_length
-        self._exponents = (0.0, 0.0)
-        if isinstance(settings, QConfig):
-            self._exponents = (settings.priority_exponent, settings.importance_exponent)
+        self._priority_exponent = self._importance_exponent = 0.0
+        if isinstance(settings, QConfig) and settings.priority_exponent:
+            self._priority_exponent = settings.priority_exponent
+            self._importance_exponent = settings.importance_exponent
         self._config, self._round, self._capacity = config, example, config.table_capacity
         self._burn_in = min(settings.initial_collect_steps / length, self._capacity)
         self._size = self._end = 0
         # A copy of the table's, by number modulo the capacity, for the checkpoints.
-        self._priorities = np.zeros(self._capacity if self._exponents[0] else 1, np.float32)
+        self._priorities = np.zeros(self._capacity if self._priority_exponent else 1, np.float32)
 
         row_bytes, count = example.to_rows().shape[1], config.update_size // length
-        address = stack.enter_context(table.serve(self._capacity, self._exponents[0]))
+        address = stack.enter_context(table.serve(self._capacity, self._priority_exponent))
         self._table = table.Table(address, row_bytes, count)
         super().__init__(self._batch(np.zeros((count, row_bytes), np.uint8), np.ones(count)))
 
@@ -162,10 +163,10 @@ class Replay(Feed):
         num_envs = self._round.reward.shape[1]
         self.age = self._end / num_envs - 1 - float(np.mean(sample.numbers // num_envs))
         relative = sample.probabilities.min() / sample.probabilities
-        return self._batch(sample.rows, relative ** self._exponents[1] if self._exponents[0] else 1)
+        return self._batch(sample.rows, relative**self._importance_exponent)
 
     def learned(self, metrics: Arrays) -> None:
-        if self._exponents[0]:
+        if self._priority_exponent:
             present = self._sample.numbers >= self._end - self._capacity
             priorities = table.safe(metrics["priorities"][present])
             self._priorities[self._slots(self._sample.numbers[present])] = priorities
@@ -202,9 +203,8 @@ class Replay(Feed):
     def _slots(self, numbers: np.ndarray) -> np.ndarray:
         return numbers % len(self._priorities)
 
-    def _batch(self, rows: np.ndarray, weight: np.ndarray | float) -> Sequence:
-        weights = np.broadcast_to(np.float32(weight), (1, len(rows)))
-        return self._round.from_rows(rows)._replace(weight=(weights,))
+    def _batch(self, rows: np.ndarray, weight: np.ndarray) -> Sequence:
+        return self._round.from_rows(rows)._replace(weight=(weight.astype(np.float32)[None],))
 
 
 def feed_for(algorithm: Algorithm, spaces: Spaces, stack: contextlib.ExitStack) -> Feed:

@@ -14,8 +14,8 @@ SUCCESS = "is_success"  # Some environments give it only when it is true.
 
 def outcome(tally: Tally, state: Arrays, continued: bool) -> Outcome:
     episodes = [(each.last_step, each.total_reward, each.length) for each in tally.episodes]
-    sums = {name: _sum_and_count(values) for name, values in tally.info.items()}
-    return Outcome(state, np.reshape(episodes, (-1, 3)), tally.final_info(), sums, continued)
+    rows = np.reshape(episodes, (-1, 3))
+    return Outcome(state, rows, tally.final_info(), _sums(tally.info), continued)
 
 
 def with_episodes(progress: Progress, outcomes: list[Outcome]) -> Progress:
@@ -49,19 +49,19 @@ def metrics(progress: Progress, outcomes: list[Outcome]) -> dict[str, float | No
 
 
 def evaluation_info(tally: Tally) -> dict[str, float]:
-    sums = {name: _sum_and_count(values) for name, values in tally.info.items()}
     final_info = tally.final_info()
     if SUCCESS in final_info:
         final_info[SUCCESS] = np.nan_to_num(final_info[SUCCESS])
-    return _info_metrics(sums, final_info)
+    return _info_metrics(_sums(tally.info), final_info)
 
 
 def _info_metrics(sums: Arrays, final_info: Arrays) -> dict[str, float]:
     named = {f"info/{name}": pair for name, pair in sums.items()}
-    named |= {f"final_info/{name}": _sum_and_count(each) for name, each in final_info.items()}
+    named |= {f"final_info/{name}": pair for name, pair in _sums(final_info).items()}
     return {name: float(total / count) for name, (total, count) in sorted(named.items()) if count}
 
 
-def _sum_and_count(values: np.ndarray) -> np.ndarray:
-    given = values[np.isfinite(values)]
-    return np.array([given.sum(), given.size], float)
+def _sums(info: Arrays) -> Arrays:
+    """Of each entry, the sum and the count of the values that were given."""
+    given = {name: values[np.isfinite(values)] for name, values in info.items()}
+    return {name: np.array([values.sum(), values.size], float) for name, values in given.items()}
