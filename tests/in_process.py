@@ -25,7 +25,7 @@ class Run:
         self.stack = contextlib.ExitStack()
         feed = feed_for(self.algorithm, self.task.spaces, self.stack)
         self.policy = self.algorithm.policy
-        self.trainer = Trainer(config, self.task.spaces, self.algorithm, feed, strategy)
+        self.trainer = Trainer(self.task.spaces, self.algorithm, feed, strategy)
         self.progress = self.trainer.begin("here")
         self.rng = np.random.default_rng(config.seed)
         self.episodes = self._episodes(self.task, config.num_envs)

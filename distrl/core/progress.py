@@ -42,7 +42,19 @@ class Progress:
         return self.policies[self.iteration]
 
     @property
+    def train_return(self) -> float | None:
+        return self._recent_mean(0)
+
+    @property
+    def train_episode_length(self) -> float | None:
+        return self._recent_mean(1)
+
+    @property
     def weights_sha256(self) -> str:
         """Of the policy's variables, normalizer included, in order of name."""
         arrays = (self.policy[name].tobytes() for name in sorted(self.policy))
         return hashlib.sha256(b"".join(arrays)).hexdigest()
+
+    def _recent_mean(self, column: int) -> float | None:
+        values = self.recent_episodes[:, column]
+        return float(values.mean()) if len(values) else None

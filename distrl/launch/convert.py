@@ -11,6 +11,7 @@ from distrl.policies import portable, saved
 from distrl.policies.formats import FORMATS
 from distrl.storage.destination import Destination
 from distrl.storage.files import Folder, LocalFolder, open_folder
+from distrl.storage.records import GRAPH_FILES
 
 
 def convert(
@@ -52,5 +53,5 @@ def _copy_export(folder: Folder, name: str, copy: Folder) -> None:
     variables = folder.names_in(os.path.join(name, "variables"))
     # The index comes first, since its data files outlast the next export.
     files = [f"variables/{file}" for file in reversed(variables) if not file.startswith(".")]
-    for file in (*files, *saved.GRAPH_FILES):
+    for file in (*files, *GRAPH_FILES):
         copy.write(file, folder.read(os.path.join(name, file)) or b"")

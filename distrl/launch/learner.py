@@ -80,7 +80,7 @@ def learner(
         return
 
     feed = feed_for(algorithm, task.spaces, stack)
-    parts = (config, task.spaces, algorithm, feed, devices.strategy)
+    parts = (task.spaces, algorithm, feed, devices.strategy)
     trainer = group.Chief(seat, *parts) if seat else Trainer(*parts)
     untrained = trainer.begin(runtime.describe_platform(), statistics)
     if config.replays:

@@ -19,6 +19,7 @@ from distrl.core.spaces import Discrete, Leaf, Spaces
 from distrl.policies import saved
 from distrl.policies.tf_agents_policy import TFAgentsPolicy
 from distrl.storage.files import Folder
+from distrl.storage.records import GRAPH_FILES, VARIABLES
 
 
 class Exporter:
@@ -53,8 +54,8 @@ class Exporter:
             saver.policy.action.get_concrete_function(**arguments)
         with _scratch_folder() as scratch:
             saver.save(str(scratch))
-            self._graph_files = {name: (scratch / name).read_bytes() for name in saved.GRAPH_FILES}
-            reader = tf.train.load_checkpoint(str(scratch / saved.VARIABLES))
+            self._graph_files = {name: (scratch / name).read_bytes() for name in GRAPH_FILES}
+            reader = tf.train.load_checkpoint(str(scratch / VARIABLES))
             self._object_graph = reader.get_tensor(saved.OBJECT_GRAPH)
         variables = [*policy.variables, self._train_step, *self._metadata.values()]
         keys = saved.checkpoint_keys(self._object_graph)
@@ -91,9 +92,9 @@ class Exporter:
                     tensors=[tf.convert_to_tensor(tensors[key]) for key in keys],
                 )
             tf.raw_ops.MergeV2Checkpoints(
-                checkpoint_prefixes=parts, destination_prefix=str(scratch / saved.VARIABLES)
+                checkpoint_prefixes=parts, destination_prefix=str(scratch / VARIABLES)
             )
-            files = sorted(scratch.glob(f"{saved.VARIABLES}.*"))
+            files = sorted(scratch.glob(f"{VARIABLES}.*"))
             return {str(file.relative_to(scratch)): file.read_bytes() for file in files}
 
 

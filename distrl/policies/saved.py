@@ -21,11 +21,10 @@ from distrl.core.errors import FatalError
 from distrl.core.spaces import Box, Leaves, Space
 from distrl.storage import records
 from distrl.storage.files import Folder
+from distrl.storage.records import GRAPH, GRAPH_FILES, SPECS, VARIABLES
 
 FORMAT_VERSION = 1
-VARIABLES = "variables/variables"
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
-GRAPH_FILES = GRAPH, SPECS = "saved_model.pb", "policy_specs.pbtxt"  # The last marks it complete.
 MID = 1  # TF-Agents' step type within an episode. The first step has 0.
 
 _UNREADABLE = (tf.errors.OpError, ValueError, LookupError)

@@ -89,7 +89,7 @@ class Learner:
 
     def _reason_to_stop(self, progress: Progress, asked_by_callback: bool) -> str | None:
         goal, enough = self.config.stop_at_return, len(progress.recent_episodes) >= _MIN_EPISODES
-        if goal is not None and enough and _train_return(progress) >= goal:
+        if goal is not None and enough and progress.train_return >= goal:
             return "stop_at_return"
         if asked_by_callback:
             return "callback"
@@ -122,7 +122,7 @@ class Learner:
             "wall_secs": round(wall_secs, 3),
             "env_steps_per_sec": round(progress.env_steps / wall_secs, 1),
             "stopped_by": stopped_by,
-            "train_return": _train_return(progress) if len(progress.recent_episodes) else None,
+            "train_return": progress.train_return,
             "eval_return": evaluation.get("eval_return"),
             "weights_sha256": progress.weights_sha256,
             "exactly_repeatable": not progress.unrepeatable,
@@ -130,10 +130,6 @@ class Learner:
             "platform": progress.platform,
             "shard_rounds_by_actor": dict(sorted(self._activity.answers_by_actor.items())),
         }
-
-
-def _train_return(progress: Progress) -> float:
-    return float(progress.recent_episodes.mean(axis=0)[0])
 
 
 def _note_irregularities(progress: Progress, answers: list[Answer]) -> Progress:

@@ -39,12 +39,13 @@ def with_episodes(progress: Progress, outcomes: list[Outcome]) -> Progress:
 
 
 def metrics(progress: Progress, outcomes: list[Outcome]) -> dict[str, float | None]:
-    recent = progress.recent_episodes
-    mean_return, mean_length = recent.mean(axis=0).tolist() if len(recent) else (None, None)
     sums: Arrays = {}
     for each in outcomes:
         sums |= {name: sums.get(name, 0) + pair for name, pair in each.info.items()}
-    scores = {"train_return": mean_return, "train_episode_length": mean_length}
+    scores = {
+        "train_return": progress.train_return,
+        "train_episode_length": progress.train_episode_length,
+    }
     return scores | _info_metrics(sums, progress.recent_info)
 
 

@@ -8,7 +8,6 @@ import numpy as np
 import tensorflow as tf
 
 from distrl.core.algorithm import Algorithm
-from distrl.core.config import Config
 from distrl.core.environment import Arrays
 from distrl.core.errors import FatalError
 from distrl.core.policy import NamedVariables, name_of
@@ -34,13 +33,12 @@ class Trained(NamedTuple):
 class Trainer:
     def __init__(
         self,
-        config: Config,
         spaces: Spaces,
         algorithm: Algorithm,
         feed: Feed,
         strategy: tf.distribute.Strategy | None,
     ) -> None:
-        self._config, self._spaces, self._strategy = config, spaces, strategy
+        self._config, self._spaces, self._strategy = algorithm.config, spaces, strategy
         self.algorithm, self.feed = algorithm, feed
         self._variables = NamedVariables(algorithm.variables)
         self._policy_names = [name_of(variable) for variable in algorithm.policy.variables]

@@ -13,6 +13,9 @@ FORMAT_VERSION = 2  # Of config.json, and with it of the folder's layout and oth
 CONFIG, METRICS, EVALUATIONS, RESULT = "config.json", "metrics.jsonl", "eval.jsonl", "result.json"
 POLICIES, VIDEOS = "policies", "videos"
 EXPORTS = {kind: f"{POLICIES}/{kind}_policy" for kind in ("greedy", "collect", "best")}
+# Within an export. The specs mark it as complete, so they are written last.
+GRAPH_FILES = GRAPH, SPECS = "saved_model.pb", "policy_specs.pbtxt"
+VARIABLES = "variables/variables"
 
 Record = dict[str, Any]
 

@@ -6,9 +6,7 @@ from distrl.core.config import Config
 from distrl.core.errors import FatalError
 from distrl.storage import records
 from distrl.storage.files import Folder
-from distrl.storage.records import EXPORTS, RESULT, Record
-
-_SPECS = "policy_specs.pbtxt"  # Marks an export as complete, so it is written last.
+from distrl.storage.records import EXPORTS, GRAPH_FILES, RESULT, SPECS, VARIABLES, Record
 
 
 def finished(
@@ -43,7 +41,7 @@ def set_aside(folder: Folder) -> str | None:
     place = f"finished/{result['env_steps']}"
     for source in EXPORTS.values():
         variables = [f"variables/{name}" for name in folder.names_in(f"{source}/variables")]
-        for name in (*variables, "saved_model.pb", _SPECS):
+        for name in (*variables, *GRAPH_FILES):
             if data := folder.read(f"{source}/{name}"):
                 folder.write(f"{place}/{source}/{name}", data)
     records.write_json(folder, f"{place}/{RESULT}", result)
@@ -55,5 +53,5 @@ def discard_untrained(folder: Folder) -> None:
     """Forgets the scores of a run that never trained, so that they cannot outrank another's."""
     folder.remove(records.EVALUATIONS)
     for export in EXPORTS.values():
-        folder.remove(f"{export}/{_SPECS}")
-        folder.remove(f"{export}/variables/variables.index")
+        folder.remove(f"{export}/{SPECS}")
+        folder.remove(f"{export}/{VARIABLES}.index")
