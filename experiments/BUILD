@@ -8,6 +8,8 @@ py_library(
     data = glob([
         "examples/*.xml",
         "flags/*",
+        "results/*.json",
+        "results_page/*.md",
     ]),
     visibility = ["//tests:__pkg__"],
     deps = ["//distrl"],

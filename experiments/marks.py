@@ -5,15 +5,13 @@ repository: python -m experiments.marks [--algorithms=dqn,sac]
 """
 
 import concurrent.futures
-import json
-import pathlib
 import tempfile
 from typing import NamedTuple
 
 from absl import app, flags
 
 import distrl
-from experiments import returns
+from experiments import running
 
 
 class Mark(NamedTuple):
@@ -32,7 +30,7 @@ MARKS = {
 }
 _ALGORITHMS = flags.DEFINE_list("algorithms", list(MARKS), "Those to train.")
 _JOBS = flags.DEFINE_integer("jobs", 2, "Runs at once. Nothing here is timed.")
-_OUTPUT = pathlib.Path("experiments/results/marks.json")
+_OUTPUT = "experiments/results/marks.json"
 _SEEDS, _EPISODES = (1, 2, 3), 50
 _EVAL_INTERVALS = {"ppo": 400, "ddppo": 200, "pg": 320, "a2c": 320, "impala": 320}
 _EVAL_INTERVALS |= {"awr": 200, "sampling_awr": 200}
@@ -54,17 +52,16 @@ def attempt(algorithm: str, seed: int) -> dict:
             "eval_interval": _EVAL_INTERVALS.get(algorithm, 2000),
         }
         distrl.train(config, callbacks=[stop_at_mark])
-        again = returns.play(folder, _EPISODES, "--policy=best")
+        again = running.play(folder, _EPISODES, "--policy=best")
     return {"seed": seed, "reached_at": min(reached, default=None), "played_again": again}
 
 
 def main(_: list[str]) -> None:
-    results = json.loads(_OUTPUT.read_text()) if _OUTPUT.exists() else {}
     with concurrent.futures.ThreadPoolExecutor(_JOBS.value) as pool:
         runs = {name: [pool.submit(attempt, name, s) for s in _SEEDS] for name in _ALGORITHMS.value}
         for name, futures in runs.items():
-            results[name] = MARKS[name]._asdict() | {"runs": [each.result() for each in futures]}
-            _OUTPUT.write_text(json.dumps(results, indent=2) + "\n")
+            result = MARKS[name]._asdict() | {"runs": [each.result() for each in futures]}
+            running.record(_OUTPUT, name, result)
 
 
 if __name__ == "__main__":

@@ -84,8 +84,9 @@ def test_it_resumes_through_the_real_roles(name, distrl):
     assert [line["iteration"] for line in lines] == [1, 2, 3, 4, 5, 6]
     assert 0 < lines[3]["train_steps"] < lines[5]["train_steps"]
     # The optimizer counts on from where it was.
-    decays = "critic_adam/decays" if "critic_adam/decays" in after.variables else "adam/decays"
-    steps = np.log(after.variables[decays][1] / before.variables[decays][1]) / np.log(0.999)
+    betas = {"critic_adam/decays": 0.999, "adam/decays": 0.999, "soap/decays": 0.99}
+    decays = next(name for name in betas if name in after.variables)
+    steps = np.log(after.variables[decays][1] / before.variables[decays][1]) / np.log(betas[decays])
     assert round(steps) == (after.train_steps - before.train_steps) // settings.get(
         "value_updates", 1
     )
@@ -104,7 +105,7 @@ def report_two_replicas():
                 if not weights:
                     batch = run.collect()._replace(weight=run.trainer.feed.example.weight)
                 Update(run.algorithm, each, batch)(batch, 0, 0)
-                arrays = NamedVariables(run.algorithm.variables).read().values()
+                arrays = NamedVariables(run.algorithm.network_variables).read().values()
                 weights.append(np.concatenate([array.ravel() for array in arrays]))
         gaps[name] = float(np.abs(weights[0] - weights[1]).max())
     print(json.dumps(gaps))

@@ -163,7 +163,7 @@ KERAS = {
 
 
 @pytest.mark.parametrize("max_norm", [None, 0.5])
-@pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.parametrize("name", KERAS)
 def test_optimizers_agree_with_keras(name, max_norm):
     ours, theirs = tf.Variable([[1.0, -2.0]]), tf.Variable([[1.0, -2.0]])
     optimizer, (kind, options) = OPTIMIZERS[name](name, [ours], max_norm), KERAS[name]
@@ -173,6 +173,46 @@ def test_optimizers_agree_with_keras(name, max_norm):
         keras.apply_gradients([(tf.constant(gradient), theirs)])
         assert norm.numpy() == pytest.approx(math.hypot(*gradient[0]))
     np.testing.assert_allclose(ours, theirs, atol=2e-3)
+
+
+def test_soap_fits_correlated_inputs_that_hold_adam_back():
+    rng = np.random.default_rng(0)
+    mixing = np.linalg.qr(rng.normal(size=(8, 8)))[0] * np.logspace(0, -2, 8)
+    inputs, wanted = np.float32(rng.normal(size=(64, 8)) @ mixing.T), rng.normal(size=(8, 3))
+
+    def error_after_training(name, rate):
+        kernel = tf.Variable(tf.zeros([8, 3]))
+        optimizer = OPTIMIZERS[name](name, [kernel], None)
+        step = tf.function(lambda r: optimizer.apply([inputs.T @ inputs @ (kernel - wanted)], r))
+        for number in range(1000):
+            step(tf.constant(rate * (1 - number / 1000)))
+            if number % 10 == 0:
+                optimizer.refresh()
+        return np.abs(kernel - wanted).max()
+
+    with_adam = min(error_after_training("adam", rate) for rate in (0.03, 0.1))
+    assert error_after_training("soap", 0.03) < with_adam / 10
+
+
+@given(seeds, st.integers(1, 5), st.integers(1, 5))
+def test_new_bases_keep_soap_s_momentum_and_the_sum_of_its_squares(seed, inputs, outputs):
+    optimizer = OPTIMIZERS["soap"]("soap", [tf.Variable(tf.zeros([inputs, outputs]))], None)
+    slots = {variable.name.split("/")[1]: variable for variable in optimizer.variables}
+
+    def moments():
+        mean = slots["input_basis"] @ slots["mean"] @ tf.transpose(slots["output_basis"])
+        return np.append(mean, np.sum(slots["square"]))
+
+    for gradient in np.random.default_rng(seed).normal(size=(3, inputs, outputs)):
+        optimizer.apply([tf.constant(gradient, tf.float32)], tf.constant(0.1))
+        before = moments()
+        optimizer.refresh()
+        np.testing.assert_allclose(moments(), before, atol=1e-5)
+
+
+def test_soap_keeps_no_covariance_of_a_wide_kernel_or_a_convolution():
+    targets = [tf.Variable(tf.zeros(shape)) for shape in ([257, 4], [3, 3, 4, 4], [4])]
+    assert not [v for v in OPTIMIZERS["soap"]("soap", targets, None).variables if "basis" in v.name]
 
 
 @given(seeds, st.floats(0.1, 1e3))

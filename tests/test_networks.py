@@ -146,3 +146,20 @@ def test_stored_frames_are_normalized_by_the_statistics_of_the_day_they_are_read
     encoder.assign(Moments.of(np.array([[999.0], [1001.0]])))
     features, _ = encoder((tf.constant([[1001.0]]),), state)
     np.testing.assert_allclose(features.parts[0], [[0, 2, 1]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("frames", [1, 2])
+def test_numbers_past_the_cutoff_change_no_action_and_all_others_do(frames):
+    settings = SMALL | {"observation_cutoff": 2, "frame_stack": frames, "use_previous_reward": True}
+    del settings["memory_size"]
+    policy = Run("Pendulum-v1", **settings).policy
+    numbers = np.eye(5, 4, dtype=np.float32)  # The last row is all zeros.
+    state = tuple(tf.zeros([5, *spec.shape]) for spec in policy.state_spec)
+    action = policy.step((numbers[:, :3], numbers[:, 3]), state, tf.zeros([5, 1])).action.numpy()
+    assert (action[:4, 0] != action[4, 0]).tolist() == [True, True, False, True]
+
+
+@pytest.mark.parametrize("env_name", ["Pendulum-v1", "FrozenLake-v1"])
+def test_a_cutoff_needs_a_box_that_long(env_name):
+    with pytest.raises(FatalError, match="needs one Box of at least that many"):
+        Run(env_name, observation_cutoff=4)

@@ -11,7 +11,7 @@ from distrl.core.protocol import Outcome
 from distrl.roles import scores
 from distrl.storage import checkpoints
 from distrl.storage.files import open_folder
-from tests.commands import Commands, wait_for
+from tests.commands import REPOSITORY, Commands, wait_for
 
 CUE = "--env_name=tests.sample_tasks:Cue"
 
@@ -54,14 +54,26 @@ def test_memory_frames_and_an_adapted_rate_resume_exactly(distrl, tmp_path_facto
 def test_a_warm_start_takes_weights_and_normalizer_but_no_optimizer(distrl, finished_run):
     flags = (*Commands.SMALL, "--env_name=Hopper-v5", f"--warmstart_path={finished_run.root}")
     distrl.start_train(*flags, "--actor_fc_layers=8").refused("another network", "policy/0/bias")
-    distrl.start_train(*flags, "--activation=relu").refused("--activation is tanh there")
+    distrl.start_train(*flags, "--activation=relu").refused("--activation is elu there")
     distrl.train(*flags, "--num_iterations=1", "--learning_rate_schedule=0")
     source, warm = newest(finished_run.root), newest(distrl.root)
     for name in ("policy/0/kernel", "policy/log_std", "value/1/kernel"):
         np.testing.assert_array_equal(warm.variables[name], source.variables[name])
     assert warm.observations.size == source.observations.size + 128
-    assert warm.variables["adam/decays"][0] == pytest.approx(0.9**8)
+    assert warm.variables["soap/decays"][0] == pytest.approx(0.9**8)
     assert distrl.lines("eval.jsonl")[0]["eval_return"] == finished_run.result["eval_return"]
+
+
+def test_a_warm_start_has_the_layers_of_a_run_made_with_other_defaults(distrl):
+    stored = REPOSITORY / "tests/data/format_1"
+    task = json.loads((stored / "config.json").read_text())["env_name"]
+    flags = (f"--env_name={task}", f"--warmstart_path={stored}", "--learning_rate_schedule=0")
+    distrl.train(*Commands.SMALL, *flags, "--num_iterations=1")
+    source, warm = newest(stored), newest(distrl.root)
+    assert warm.fixed_settings["activation"] == "tanh"
+    np.testing.assert_array_equal(
+        warm.variables["value/0/kernel"], source.variables["value/0/kernel"]
+    )
 
 
 def test_kernels_come_from_a_file_of_their_shape(distrl):

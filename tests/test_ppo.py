@@ -10,7 +10,6 @@ import tensorflow as tf
 from distrl.algorithms.policy_gradient import Steps
 from distrl.algorithms.ppo import PPO
 from distrl.core.config import Config
-from distrl.core.policy import NamedVariables
 from distrl.core.sequence import empty_sequence
 from distrl.core.spaces import ActionSpace, Box, Space, Spaces
 from distrl.networks.encoder import Features
@@ -47,7 +46,7 @@ def batch_from(policy):
 def weights_after_one_iteration(algorithm, strategy=None):
     batch = batch_from(algorithm.policy)
     Update(algorithm, strategy, batch)(batch, 0, 0)
-    return np.concatenate([a.ravel() for a in NamedVariables(algorithm.variables).read().values()])
+    return np.concatenate([np.ravel(variable) for variable in algorithm.network_variables])
 
 
 def test_the_loss_worked_out_by_hand():
@@ -100,7 +99,7 @@ def test_the_compiled_update_equals_plain_eager_steps():
                 loss, _ = ppo.loss(minibatch, ppo.scheduled(0))
             gradients = tape.gradient(loss, objective.optimizer.targets)
             objective.optimizer.apply(gradients, ppo.scheduled(0)["learning_rate"])
-    expected = np.concatenate([variable.numpy().ravel() for variable in ppo.variables])
+    expected = np.concatenate([variable.numpy().ravel() for variable in ppo.network_variables])
     np.testing.assert_allclose(weights_after_one_iteration(make()), expected, atol=1e-4)
 
 
@@ -117,6 +116,7 @@ def test_every_setting_of_the_update_changes_it():
         {},
         {"importance_ratio_clipping": 0},
         {"lambda_value": 0.5},
+        {"value_lambda": 0.5},
         {"discount_factor": 0.5},
         {"use_gae": False},
         {"use_td_lambda_return": False},

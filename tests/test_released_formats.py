@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from distrl.storage import checkpoints
+from distrl.reporting import groups, runs
+from distrl.storage import checkpoints, records
 from distrl.storage.files import open_folder
 
 RUNS = sorted((pathlib.Path(__file__).parent / "data").glob("format_*"))
@@ -23,3 +24,11 @@ def test_a_stored_run_plays_and_resumes(distrl, stored):
     if (stored / "replay").exists():
         assert f"Replay resumes with {result['env_steps']} steps" in output
     assert distrl.lines()[:-2] == lines
+
+
+@pytest.mark.parametrize("stored", RUNS[1:], ids=lambda path: path.name)
+def test_a_report_groups_a_stored_run_with_the_same_run_saved_today(stored, tmp_path):
+    shutil.copytree(stored, tmp_path / "again")
+    folder = open_folder(str(tmp_path / "again"))
+    records.save_run(folder, records.load_run(folder))
+    assert groups.differing(runs.load([str(stored), folder.root])) == []

@@ -34,7 +34,8 @@ def events(folder):
 
 
 def test_the_console_says_what_matters_and_nothing_else(finished_run):
-    first, *progress, summary, policy = finished_run.first.stdout.splitlines()
+    first, preset, *progress, summary, policy = finished_run.first.stdout.splitlines()
+    assert preset.startswith("Preset hopper: --")
     assert all(word in first for word in ("CPU", "mujoco.batch", "batch 128", "19,200 steps"))
     assert all(re.match(r" *\d+% [\d,]+ steps  return", line) for line in progress)
     assert summary.startswith("Finished: 19,200 steps")
@@ -120,7 +121,7 @@ def test_exports_load_without_distrl_and_act_as_the_trained_policy(finished_run)
     weights = checkpoints.load_newest(open_folder(str(finished_run.root))).policy
     x = ((0.3 - weights["normalizer/mean"]) * weights["normalizer/scale"]).clip(-10, 10)
     for layer in range(3):
-        x = (np.tanh(x) if layer else x) @ weights[f"policy/{layer}/kernel"]
+        x = (np.where(x > 0, x, np.expm1(x)) if layer else x) @ weights[f"policy/{layer}/kernel"]
         x += weights[f"policy/{layer}/bias"]
     np.testing.assert_allclose(greedy["actions"], [x.clip(-1, 1)] * 200, atol=1e-5)
     assert np.abs(collect["actions"]).max() == 1 and np.std(collect["actions"], axis=0).max() > 0.1
@@ -132,14 +133,14 @@ def test_exports_load_without_distrl_and_act_as_the_trained_policy(finished_run)
 
 
 def test_discrete_actions_are_learned_exported_and_played(distrl):
-    flags = ("--num_iterations=25", "--debug_summaries", "--summarize_grads_and_vars")
+    flags = ("--num_iterations=50", "--debug_summaries", "--summarize_grads_and_vars")
     trained = distrl.train(*sample("Choice"), *flags, "--eval_interval=0", "--num_actors=5")
     assert "Raise --num_envs or lower --envs_per_shard" in trained.stderr
     assert distrl.result["eval_return"] is None and not distrl.lines("eval.jsonl")
     histograms = set(events(distrl.root / "train").Tags()["histograms"])
     assert {"debug/advantages", "gradients/policy/0/kernel", "variables/value/2/bias"} <= histograms
     played = distrl.start("eval", f"--root_dir={distrl.root}", "--eval_episodes=20").wait()
-    assert "20 episodes: mean return 1.0 " in played.stdout and played.stderr == ""
+    assert "20 episodes: mean return 1.00 " in played.stdout and played.stderr == ""
     distrl.start("eval", f"--root_dir={distrl.root}", "--policy=best").refused("no evaluation")
 
 
@@ -147,7 +148,7 @@ def test_two_replicas_train_as_one_does(distrl):
     weights = []
     for flags in [(), ("--strategy=mirrored", "--num_replicas=2")]:
         distrl.root = distrl.folder / f"run{len(flags)}"
-        distrl.train(*sample("Counter"), "--num_iterations=3", *flags)
+        distrl.train(*sample("Counter"), "--num_iterations=3", "--optimizer=adam", *flags)
         weights.append(checkpoints.load_newest(open_folder(str(distrl.root))).policy)
     for name, expected in weights[0].items():
         np.testing.assert_allclose(weights[1][name], expected, rtol=1e-3, atol=1e-4)
@@ -189,7 +190,8 @@ def test_raising_the_budget_continues_and_keeps_what_was_there(distrl, finished_
     (distrl.root / "config.json").write_text(saved)
 
     run = distrl.train("--total_env_steps=25600", "--checkpoints_at=20000")
-    assert "learning rate is now 0.00025" in run.stdout and "25,600 steps" in run.stdout
+    rate = json.loads(saved)["learning_rate"] / 4
+    assert f"learning rate is now {rate:.3g}" in run.stdout and "25,600 steps" in run.stdout
     assert len(distrl.lines()) == 200 and all(note.read_text() == "mine" for note in notes)
     earlier = distrl.root / "finished/19200"
     assert json.loads((earlier / "result.json").read_text()) == finished_run.result

@@ -37,8 +37,11 @@ class PPO(PolicyGradient):
 
     def estimate(self, prepared: Prepared) -> tuple[tf.Tensor, tf.Tensor]:
         settings = self.settings
-        advantage = self.advantages(prepared, settings.lambda_value if settings.use_gae else 1.0)
-        excess = advantage if settings.use_td_lambda_return else self.advantages(prepared, 1.0)
+        for_policy = settings.lambda_value if settings.use_gae else 1.0
+        for_value = for_policy if settings.value_lambda is None else settings.value_lambda
+        for_value = for_value if settings.use_gae and settings.use_td_lambda_return else 1.0
+        advantage = self.advantages(prepared, for_policy)
+        excess = advantage if for_value == for_policy else self.advantages(prepared, for_value)
         return advantage, prepared.value + excess
 
     def policy_loss(self, distribution: Distribution, steps: Steps, scheduled: Tensors) -> Loss:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import difflib
-import json
 import os
 import shutil
 import signal
@@ -81,7 +80,7 @@ class Command:
             raise FatalError(f"{str(error).removeprefix('ERROR:: ').rstrip('.')}.") from None
 
         given = {
-            name: _convert(each, holder.value)
+            name: each.parse(holder.value)
             for name, (each, holder) in declared.items()
             if holder.present
         }
@@ -143,32 +142,3 @@ def _with_flagfiles(values: flags.FlagValues, arguments: list[str]) -> list[str]
     lines = [argument.removeprefix("\ufeff") for argument in expanded]
     pairs = zip(expanded, lines, strict=True)
     return [line for raw, line in pairs if raw in arguments or line[:1] not in ("", "#")]
-
-
-def _convert(setting: Setting, text: Any) -> Any:
-    value: Any = text
-    if isinstance(text, str):
-        try:
-            if setting.optional and text.lower() == "none":
-                value = None
-            elif setting.kind is tuple:
-                value = tuple(map(_integer, text.strip("()[] ").replace(",", " ").split()))
-            elif setting.optional and not text:
-                value = None
-            elif setting.kind is dict:
-                value = json.loads(text) or None
-            elif setting.kind is not str:
-                value = _integer(text) if setting.kind is int else float(text)
-            elif setting.choices:
-                value = text.lower()
-        except ValueError:
-            pass  # The check below words the error.
-    setting.check(value)
-    return value
-
-
-def _integer(text: str) -> int:
-    """Takes 1e6 too."""
-    if "e" in text.lower() and float(text).is_integer():
-        return int(float(text))
-    return int(text)

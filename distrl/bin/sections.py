@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from distrl.bin.flags import ROOT_DIR, Given, Sections, section
-from distrl.core import catalog, settings
+from distrl.core import catalog, settings, starting
 from distrl.core.config import SETTINGS, sections_for
 from distrl.core.network_config import NetworkConfig
 
@@ -24,6 +24,11 @@ def training(given: Given) -> dict[str, Any]:
 
 
 def for_algorithm(sections: Sections, given: Given) -> Sections:
-    """For the help: of the training flags, those of the algorithm given, with its defaults."""
-    own = sections_for(catalog.entry_for(given.get("algorithm", "ppo"), given.get("based_on")))
+    """For the help: the training flags of the algorithm given, with its defaults.
+
+    Those are a preset's once one is named, or a task is.
+    """
+    entry = catalog.entry_for(given.get("algorithm", "ppo"), given.get("based_on"))
+    preset = starting.preset_for(given) if given.keys() & {"env_name", "preset"} else {}
+    own = sections_for(entry.but(**preset))
     return own | sections | {"Run": [ROOT_DIR, *own["Run"]]}

@@ -16,6 +16,10 @@ class Entry(NamedTuple):
         return self._replace(defaults=self.defaults | defaults)
 
 
+_PPO = Entry("ppo:PPO", configs.PPOConfig, {}).but(
+    optimizer="soap", initializer="small_orthogonal", lambda_value=0.9
+)
+
 _ONE_STEP = {"minibatch_size": None, "policy_save_interval": 2_000, "eval_interval": 2_000}
 _ONE_STEP |= {"summary_interval": 40, "collect_sequence_length": 16}
 _A2C = Entry("a2c:A2C", configs.A2CConfig, _ONE_STEP).but(
@@ -50,8 +54,8 @@ def _apex(entry: Entry, path: str, schedule: str) -> Entry:
 
 
 ALGORITHMS = {
-    "ppo": Entry("ppo:PPO", configs.PPOConfig, {}),
-    "ddppo": Entry("ppo:PPO", configs.DDPPOConfig, {"minibatch_size": 512}),
+    "ppo": _PPO,
+    "ddppo": _PPO._replace(config=configs.DDPPOConfig).but(minibatch_size=512),
     "pg": _A2C.but(advantage="monte_carlo", learning_rate=1e-3),
     "a2c": _A2C,
     "impala": _IMPALA.but(policy_lag=3, learning_rate=5e-4),

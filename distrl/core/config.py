@@ -4,7 +4,7 @@ import dataclasses
 import math
 from typing import Any, TypeVar
 
-from distrl.core import catalog, config_checks, settings
+from distrl.core import catalog, config_checks, presets, settings
 from distrl.core.env_config import EnvConfig
 from distrl.core.errors import FatalError
 from distrl.core.learning_config import USUAL_TRAIN_LENGTH, LearningConfig, PPOConfig, ReplayConfig
@@ -30,6 +30,12 @@ class Config:
         None, "The algorithm whose flags your own takes. Unset: ppo.", fixed=True, rare=True
     )
     algorithm_kwargs: dict[str, Any] | None = setting(None, "Its arguments, as JSON.", rare=True)
+    preset: str | None = setting(
+        None,
+        "none, schulman17 or a task's. Unset: a MuJoCo task's own.",
+        choices=tuple(presets.PRESETS),
+        fixed=True,
+    )
     total_env_steps: int | None = setting(
         None, f"Budget in env steps, rounded up. Unset: {DEFAULT_ENV_STEPS:,}.", at_least=1
     )
@@ -79,7 +85,7 @@ class Config:
         at_most=256,
         rare=True,
     )
-    tpu: str | None = setting(None, "local, or a TPU's name. Implies --strategy=tpu.")
+    tpu: str | None = setting(None, "local, or a TPU's name. Implies --strategy=tpu.", rare=True)
     learner_threads: int = setting(
         1, "CPU threads per matrix product; changes rounding.", at_least=1, at_most=256, rare=True
     )
@@ -232,17 +238,19 @@ class Config:
                 f"--{name} does not apply to --algorithm={algorithm}. "
                 f"It is for {', '.join(owners)}."
             )
-        values = _with_defaults(values, entry.defaults)
+        values = with_defaults(values, entry.defaults)
         kinds: dict[str, Any] = {"env": EnvConfig, "model": ModelConfig, "learning": entry.config}
         sections = {name: kind(**settings.pick(kind, values)) for name, kind in kinds.items()}
         return cls(**settings.pick(cls, values), **sections)
 
 
-def _with_defaults(given: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
-    """An algorithm's defaults give way to what was given along with them."""
+def with_defaults(given: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """An algorithm's or a preset's settings give way to what was given along with them."""
     values = defaults | given
     if "envs_per_shard" in defaults.keys() - given.keys():
         values["envs_per_shard"] = math.gcd(values["envs_per_shard"], values["num_envs"])
+    if "lambda_value" in given and "value_lambda" not in given:
+        values.pop("value_lambda", None)
     if given.get("target_update_period", 1) > 1 and "target_update_tau" not in given:
         values["target_update_tau"] = 1.0
     return values

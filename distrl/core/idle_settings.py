@@ -5,7 +5,7 @@ from typing import Any
 
 from distrl.core.config import Config
 from distrl.core.errors import FatalError
-from distrl.core.learning_config import A2CConfig, QConfig
+from distrl.core.learning_config import A2CConfig, PPOConfig, QConfig
 
 
 def refuse(config: Config, given: dict[str, Any]) -> None:
@@ -34,5 +34,7 @@ def _idle(config: Config) -> Iterator[tuple[str, str]]:
             yield "lambda_value", "--advantage=gae or td_lambda"
         if learning.trains_apart:
             yield "value_pred_loss_coef", "one optimizer for both policy and value"
+    if isinstance(learning, PPOConfig) and not (learning.use_gae and learning.use_td_lambda_return):
+        yield "value_lambda", "--use_gae and --use_td_lambda_return"
     if isinstance(learning, QConfig) and not learning.priority_exponent:
         yield "importance_exponent", "--priority_exponent"

@@ -8,7 +8,7 @@ from distrl.core.settings import setting
 
 USUAL_TRAIN_LENGTH = 32
 _FRACTION = {"at_least": 0, "at_most": 1}
-_OPTIMIZERS = ("adam", "adamw", "rmsprop", "sgd", "momentum")
+_OPTIMIZERS = ("adam", "adamw", "soap", "rmsprop", "sgd", "momentum")
 _OPTIMIZER = {"choices": _OPTIMIZERS, "fixed": True, "rare": True}
 
 
@@ -97,6 +97,9 @@ class PPOConfig(ActorCriticConfig):
     use_gae: bool = setting(True, "Advantages by GAE, not return minus value.", rare=True)
     use_td_lambda_return: bool = setting(
         True, "With GAE, fit values to TD(lambda) returns.", rare=True
+    )
+    value_lambda: float | None = setting(
+        None, "Their lambda. Unset: that of GAE.", **_FRACTION, rare=True
     )
     value_clipping: float | None = setting(
         None, "Clip range of normalized values; 0 is off.", at_least=0, rare=True

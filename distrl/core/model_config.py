@@ -6,7 +6,7 @@ from distrl.core import settings
 from distrl.core.errors import FatalError
 from distrl.core.settings import setting
 
-INITIALIZERS = ("orthogonal", "kaiming_uniform", "lecun_normal")
+INITIALIZERS = ("orthogonal", "small_orthogonal", "kaiming_uniform", "lecun_normal")
 _WIDTH = {"at_least": 1, "at_most": 16_384, "fixed": True}
 _RARE = {"fixed": True, "rare": True}
 
@@ -34,6 +34,9 @@ class ModelConfig:
     share_torso: bool = setting(True, "One CNN or torso for policy and value.", **_RARE)
     frame_stack: int | None = setting(
         None, "Observations seen at once. Unset: 4 for Atari.", at_least=1, at_most=64, fixed=True
+    )
+    observation_cutoff: int | None = setting(
+        None, "Of a Box's numbers, see only the first so many.", at_least=1, **_RARE
     )
     use_previous_action: bool = setting(False, "Also see the last action.", **_RARE)
     use_previous_reward: bool = setting(False, "Also see the last reward.", **_RARE)

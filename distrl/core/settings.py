@@ -33,6 +33,28 @@ class Setting:
             return int(value)
         return tuple(value) if isinstance(value, list) else value
 
+    def parse(self, text: Any) -> Any:
+        """The value that was typed as `text`, checked."""
+        value: Any = text
+        if isinstance(text, str):
+            try:
+                if self.optional and text.lower() == "none":
+                    value = None
+                elif self.kind is tuple:
+                    value = tuple(map(_integer, text.strip("()[] ").replace(",", " ").split()))
+                elif self.optional and not text:
+                    value = None
+                elif self.kind is dict:
+                    value = json.loads(text) or None
+                elif self.kind is not str:
+                    value = _integer(text) if self.kind is int else float(text)
+                elif self.choices:
+                    value = text.lower()
+            except ValueError:
+                pass  # The check below words the error.
+        self.check(value)
+        return value
+
     def check(self, value: Any) -> None:
         if value is None and self.optional:
             return
@@ -44,7 +66,7 @@ class Setting:
 
     def _unmet_by(self, value: Any) -> str | None:
         if self.choices and value not in self.choices:
-            return "one of " + ", ".join(self.choices)
+            return "one of " + ", ".join(self.choices + ("none",) * self.optional)
         if self.at_least is not None and value < self.at_least:
             return f"at least {self.at_least}"
         if self.above is not None and value <= self.above:
@@ -102,6 +124,17 @@ def show(value: Any) -> str:
     if isinstance(value, dict):
         return json.dumps(value, sort_keys=True)
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def as_flags(values: dict[str, Any]) -> list[str]:
+    return [f"--{name}={show(value)}" for name, value in values.items()]
+
+
+def _integer(text: str) -> int:
+    """Takes 1e6 too."""
+    if "e" in text.lower() and float(text).is_integer():
+        return int(float(text))
+    return int(text)
 
 
 def _is_a(value: Any, kind: type) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from distrl import algorithms
-from distrl.core import settings
+from distrl.core import presets, settings
 from distrl.core.algorithm import Algorithm
 from distrl.core.catalog import ALGORITHMS
 from distrl.core.channel import Channel
@@ -87,13 +87,7 @@ def learner(
         untrained = untrained.unrepeatable_because("Reverb's random samplers cannot be seeded.")
     progress = _begin_or_resume(folder, run, trainer, untrained)
     stack.enter_context(roster)
-    console.say(
-        f"{config.algorithm.upper() if config.algorithm in ALGORITHMS else config.algorithm} on "
-        f"{config.env.env_name}: learning on {devices.description}, simulating with "
-        f"{task.simulator}, batch {config.batch_size:,} ({config.num_envs} envs x "
-        f"{config.collect_sequence_length} steps), "
-        f"{config.final_env_steps:,} steps in all."
-    )
+    _announce(config, devices, task)
 
     # A resumed run's clock goes on from its checkpoint.
     origin = time.monotonic() - progress.wall_secs if progress.iteration else launched_at
@@ -165,6 +159,19 @@ def _require_same_spaces(config: Config, task: Task) -> None:
             raise FatalError(f"--eval_env_kwargs gives {other}, but training has {task.spaces}.")
 
 
+def _announce(config: Config, devices: Devices, task: Task) -> None:
+    console.say(
+        f"{config.algorithm.upper() if config.algorithm in ALGORITHMS else config.algorithm} on "
+        f"{config.env.env_name}: learning on {devices.description}, simulating with "
+        f"{task.simulator}, batch {config.batch_size:,} ({config.num_envs} envs x "
+        f"{config.collect_sequence_length} steps), "
+        f"{config.final_env_steps:,} steps in all."
+    )
+    if config.preset:
+        flags = settings.as_flags(presets.in_force(config.preset, config.to_dict()))
+        console.say(f"Preset {config.preset}: {' '.join(flags) or 'all overridden'}")
+
+
 def _connect(stack: contextlib.ExitStack, network: NetworkConfig, config: Config) -> Connection:
     if network.replay_buffer_server_address:
         return stack.enter_context(connect(network))
@@ -203,7 +210,7 @@ def _begin_or_resume(
         checkpoints.keep(folder, progress)
         console.say(f"The earlier policies and result are kept in {place}.")
     before, after = saved.config.to_dict(), config.to_dict()
-    changed = [f"--{name}={settings.show(v)}" for name, v in after.items() if v != before[name]]
+    changed = settings.as_flags({name: v for name, v in after.items() if v != before[name]})
     if changed:
         records.save_run(folder, run)
         now, last = (

@@ -26,7 +26,7 @@ from distrl.storage.files import open_folder
 
 
 def play(
-    stack: contextlib.ExitStack,
+    _: contextlib.ExitStack,
     root_dir: str,
     policy_name: str,
     count: int,
@@ -72,8 +72,8 @@ def play(
     console.say(
         f"{task.name}, {policy_name} policy at {policy.env_steps:,} steps, "
         f"{_episodes(count)}: mean return "
-        f"{statistics.fmean(returns):.1f} (std {statistics.pstdev(returns):.1f}, min "
-        f"{min(returns):.1f}, max {max(returns):.1f}), mean length "
+        f"{statistics.fmean(returns):.2f} (std {statistics.pstdev(returns):.2f}, min "
+        f"{min(returns):.2f}, max {max(returns):.2f}), mean length "
         f"{statistics.fmean(episode.length for episode in played):.1f}"
     )
 

@@ -4,13 +4,15 @@ import uuid
 from typing import Any
 
 from distrl.core import idle_settings, settings
-from distrl.core.config import Config
+from distrl.core.config import SETTINGS, Config
 from distrl.core.resuming import SettingIsFixed, require_unchanged, resumed_with
+from distrl.core.starting import new_config
 from distrl.monitoring import console
 from distrl.storage import checkpoints, records
 from distrl.storage.files import Folder
 from distrl.storage.records import Record, SavedRun
 
+_LAYER_SETTINGS = {"actor_fc_layers", "value_fc_layers", "activation", "observation_cutoff"}
 # By what ended a run: the words for it, and how to go on.
 _ENDINGS = {
     "budget": ("", "raise the budget"),
@@ -38,7 +40,17 @@ def _saved_or_new(folder: Folder, given: dict[str, Any]) -> SavedRun:
         except SettingIsFixed:
             if checkpoints.has_trained(folder):
                 raise
-    return SavedRun(uuid.uuid4().hex[:12], Config.from_dict(given))
+    return SavedRun(uuid.uuid4().hex[:12], _new_config(given))
+
+
+def _new_config(given: dict[str, Any]) -> Config:
+    """A warm start has the layers of the run that it starts from, whatever the defaults are."""
+    config = new_config(given)
+    if not config.model.warmstart_path:
+        return config
+    theirs = checkpoints.to_start_from(config.model.warmstart_path).fixed_settings
+    names = _LAYER_SETTINGS & theirs.keys() & config.to_dict().keys()
+    return new_config({name: SETTINGS[name].parse(theirs[name]) for name in names} | given)
 
 
 def say_result(folder: Folder, result: Record, *, earlier: bool = False) -> None:

@@ -9,13 +9,12 @@ from distrl.core.algorithm import Algorithm
 from distrl.core.errors import FatalError
 from distrl.core.model_config import ModelConfig
 from distrl.core.policy import name_of
-from distrl.core.progress import Progress
 from distrl.monitoring import console
 from distrl.ops.moments import Moments
 from distrl.storage import checkpoints
 from distrl.storage.files import open_folder
 
-_UNSEEN_IN_SHAPES = {"activation", "min_q_value", "max_q_value"}
+_UNSEEN_IN_SHAPES = {"activation", "observation_cutoff", "min_q_value", "max_q_value"}
 
 
 def apply(config: ModelConfig, algorithm: Algorithm) -> Moments | None:
@@ -49,10 +48,10 @@ def _load_kernels(path: str, algorithm: Algorithm) -> None:
 
 def _load_run(path: str, algorithm: Algorithm) -> Moments:
     """The whole policy must fit. Of the other networks, what fits is taken; no optimizer is."""
-    source = _checkpoint_at(path)
+    source = checkpoints.to_start_from(path)
     theirs: dict[str, object] = {name: array.shape for name, array in source.policy.items()}
     ours: dict[str, object] = {name_of(v): tuple(v.shape) for v in algorithm.policy.variables}
-    wanted, had = algorithm.config.fixed_settings(), {"activation": "tanh"} | source.fixed_settings
+    wanted, had = algorithm.config.fixed_settings(), source.fixed_settings
     for name in _UNSEEN_IN_SHAPES & wanted.keys() & had.keys():
         theirs[f"--{name}"], ours[f"--{name}"] = had[name], wanted[name]
     for name in sorted(ours | theirs):
@@ -67,14 +66,3 @@ def _load_run(path: str, algorithm: Algorithm) -> Moments:
             variable.assign(value)
     console.say(f"Starting from the weights of {path} at {source.env_steps:,} steps.")
     return source.observations
-
-
-def _checkpoint_at(path: str) -> Progress:
-    if path.endswith(".npz"):
-        folder, name = posixpath.split(path)
-        source = checkpoints.load(open_folder(folder or "."), name)
-    else:
-        source = checkpoints.load_newest(open_folder(path))
-    if source is None:
-        raise FatalError(f"--warmstart_path={path} is neither a run folder nor a checkpoint.")
-    return source

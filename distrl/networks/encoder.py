@@ -50,6 +50,7 @@ class Encoder:
         self._mean = tf.Variable(np.zeros(sum(self._widths), np.float32), name="normalizer/mean")
         self._scale = tf.Variable(np.ones(sum(self._widths), np.float32), name="normalizer/scale")
         self.variables = [self._mean, self._scale] if self.normalized else []
+        self._heeded = self._first_numbers(config.observation_cutoff)
 
         frames = [self._frame_spec(index) for index in range(len(self._inputs))]
         self.specs = tuple(_repeated(spec, self._frames) for spec in frames)  # Of `Features.parts`.
@@ -90,6 +91,20 @@ class Encoder:
             for variable, value in [(self._mean, moments.mean), (self._scale, scale)]:
                 variable.assign(to_tensor(value.astype(np.float32)), read_value=False)
 
+    def _first_numbers(self, cutoff: int | None) -> np.ndarray | None:
+        """1 for each normalized number that the network is to see, and 0 for the others."""
+        if cutoff is None:
+            return None
+        observation = self.spaces.observation
+        if len(observation.leaves) > 1 or 0 not in self.normalized or cutoff > self._widths[0]:
+            raise FatalError(
+                f"--observation_cutoff={cutoff} needs one Box of at least that many numbers, "
+                f"not {observation}."
+            )
+        heeded = np.ones(sum(self._widths), np.float32)
+        heeded[cutoff : self._widths[0]] = 0
+        return heeded
+
     def _frame(self, observation: tuple[tf.Tensor, ...], index: int) -> tf.Tensor:
         leaf = self._inputs[index]
         if index in self.images:
@@ -105,6 +120,7 @@ class Encoder:
             parts = [tf.reshape(p, [-1, self._frames, p.shape[1] // self._frames]) for p in parts]
         numbers = (tf.concat(parts, axis=-1) - self._mean) * self._scale
         numbers = tf.clip_by_value(numbers, -_LIMIT, _LIMIT)
+        numbers = numbers if self._heeded is None else numbers * self._heeded
         numbers = numbers if seen is None else numbers * seen[..., None]
         parts = tf.split(numbers, self._widths, axis=-1) if len(parts) > 1 else [numbers]
         if seen is None:

@@ -12,6 +12,7 @@ from distrl.core.config import Config
 from distrl.core.randomness import Purpose, generator
 
 HIDDEN_GAIN = math.sqrt(2)
+_SMALL_GAIN = 0.6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +25,11 @@ class Initializer:
     @classmethod
     def of(cls, config: Config) -> "Initializer":
         return cls(generator(config.seed, Purpose.WEIGHTS), config.model.initializer)
+
+    @property
+    def dense_gain(self) -> float:
+        """Small weights start a network off all but linear, which generalizes from less data."""
+        return _SMALL_GAIN if self.kind == "small_orthogonal" else HIDDEN_GAIN
 
     def kernel(self, name: str, shape: tuple[int, ...], gain: float = HIDDEN_GAIN) -> tf.Variable:
         """Kaiming's and LeCun's rules set their own scale, and heed only a gain below 1."""
@@ -70,7 +76,7 @@ class MLP:
         self.width = sizes[-1]
         self._activation = getattr(tf.nn, activation)
         self._hidden = len(sizes) - 1 - (output_gain is not None)
-        gains = [HIDDEN_GAIN] * self._hidden + [output_gain or 1.0]
+        gains = [init.dense_gain] * self._hidden + [output_gain or 1.0]
         self.layers = [
             Dense(f"{name}/{number}", inputs, outputs, init, gains[number])
             for number, (inputs, outputs) in enumerate(itertools.pairwise(sizes))

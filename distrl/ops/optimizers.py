@@ -14,15 +14,15 @@ class Optimizer(abc.ABC):
 
     slot_names: tuple[str, ...] = ()  # What it remembers for each target.
     weight_decay = 0.0
+    refresh_period = 0  # Updates between calls of `refresh`, if it has one.
 
     def __init__(self, name: str, targets: list[tf.Variable], max_norm: float | None) -> None:
-        def slot(kind: str, target: tf.Variable) -> tf.Variable:
-            target_name = target.name.removesuffix(":0")
-            return tf.Variable(tf.zeros(target.shape), name=f"{name}/{kind}/{target_name}")
-
-        self.targets, self._max_norm = targets, max_norm
-        self._slots = [[slot(kind, target) for kind in self.slot_names] for target in targets]
-        self.variables = [variable for slots in self._slots for variable in slots]
+        self._name, self.targets, self._max_norm = name, targets, max_norm
+        self.variables: list[tf.Variable] = []
+        self._slots = [
+            [self._slot(kind, target, tf.zeros(target.shape)) for kind in self.slot_names]
+            for target in targets
+        ]
 
     def apply(self, gradients: list[tf.Tensor], learning_rate: tf.Tensor) -> tf.Tensor:
         """Takes one step, and returns the gradients' norm before clipping."""
@@ -35,6 +35,14 @@ class Optimizer(abc.ABC):
                 step += learning_rate * self.weight_decay * target
             update(target, target - step)
         return norm
+
+    def refresh(self) -> None:  # noqa: B027 - Optional.
+        """Work that is too slow for every step. It runs between updates, and without XLA."""
+
+    def _slot(self, kind: str, target: tf.Variable, value: tf.Tensor) -> tf.Variable:
+        name = f"{self._name}/{kind}/{target.name.removesuffix(':0')}"
+        self.variables.append(tf.Variable(value, name=name))
+        return self.variables[-1]
 
     def _step_size(self, learning_rate: tf.Tensor) -> tf.Tensor:
         return learning_rate
@@ -71,6 +79,45 @@ class AdamW(Adam):
     weight_decay = 0.01
 
 
+class SOAP(Adam):
+    """Adam in the eigenbases of a kernel's gradient covariances (Vyas et al., 2024).
+
+    Correlated inputs and outputs then no longer slow one another down. Other variables, and kernels
+    too wide for the extra products to pay, get plain Adam.
+    """
+
+    betas = (0.9, 0.99)
+    refresh_period = 4
+    widest = 256
+    boost = 3.0  # A rotated step of the same length changes a network's outputs less.
+
+    def __init__(self, name: str, targets: list[tf.Variable], max_norm: float | None) -> None:
+        super().__init__(name, targets, max_norm)
+        for target, slots in zip(targets, self._slots, strict=True):
+            if target.shape.rank == 2 and max(target.shape) <= self.widest:
+                for side, width in zip(("input", "output"), target.shape, strict=True):
+                    slots.append(self._slot(f"{side}_covariance", target, tf.zeros([width, width])))
+                    slots.append(self._slot(f"{side}_basis", target, tf.eye(width)))
+
+    def refresh(self) -> None:
+        """Finds the bases anew, and carries Adam's moments over into them."""
+        for mean, square, *sides in self._slots:
+            if sides:
+                left, right = _turn(*sides[:2]), tf.transpose(_turn(*sides[2:]))
+                mean.assign(left @ mean @ right)
+                square.assign(tf.square(left) @ square @ tf.square(right))
+
+    def _direction(self, gradient: tf.Tensor, *slots: tf.Variable) -> tf.Tensor:
+        if len(slots) == len(self.slot_names):
+            return super()._direction(gradient, *slots)
+        mean, square, inputs, left, outputs, right = slots
+        _average(inputs, tf.matmul(gradient, gradient, transpose_b=True), self.betas[1])
+        _average(outputs, tf.matmul(gradient, gradient, transpose_a=True), self.betas[1])
+        rotated = tf.matmul(left, gradient, transpose_a=True) @ right
+        step = self.boost * super()._direction(rotated, mean, square)
+        return tf.matmul(left @ step, right, transpose_b=True)
+
+
 class RMSprop(Optimizer):
     slot_names = ("square",)
 
@@ -91,7 +138,15 @@ class Momentum(Optimizer):
         return slots[0].read_value()
 
 
-OPTIMIZERS = {kind.__name__.lower(): kind for kind in (Adam, AdamW, RMSprop, SGD, Momentum)}
+OPTIMIZERS = {kind.__name__.lower(): kind for kind in (Adam, AdamW, SOAP, RMSprop, SGD, Momentum)}
+
+
+def _turn(covariance: tf.Variable, basis: tf.Variable) -> tf.Tensor:
+    """Sets `basis` to the eigenvectors. Returns the rotation from old coordinates to new."""
+    finite = tf.where(tf.math.is_finite(covariance), covariance, 0)  # The trainer reports a NaN.
+    old, (_, new) = basis.read_value(), tf.linalg.eigh(finite)
+    basis.assign(new)
+    return tf.matmul(new, old, transpose_a=True)
 
 
 def _average(slot: tf.Variable, value: tf.Tensor, decay: float) -> tf.Tensor:

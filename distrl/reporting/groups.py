@@ -25,6 +25,7 @@ NEUTRAL_SETTINGS = frozenset(
         "learner_threads",
         "num_actors",
         "policy_save_interval",
+        "preset",  # The settings that it gave stand beside it.
         "step_timeout_secs",
         "summarize_grads_and_vars",
         "summary_interval",

@@ -79,9 +79,7 @@ def _read(folder: Folder, name: str) -> Run:
     settings = records.read_json(folder, CONFIG) or {}
     if not {"format_version", "run_id", "env_name"} <= settings.keys():
         raise FatalError(f"{folder.path(CONFIG)} is not distrl's. Name only folders of its runs.")
-    version = settings.pop("format_version")
-    if version not in range(1, records.FORMAT_VERSION):
-        records.require_version(version, records.FORMAT_VERSION, folder.path(CONFIG))
+    settings = records.upgraded(settings, folder.path(CONFIG))
     del settings["run_id"]
 
     # In the reverse of the order they are written, so that a live run's files agree.

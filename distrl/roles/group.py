@@ -18,7 +18,6 @@ from distrl.core.errors import FatalError
 from distrl.core.group import Seat
 from distrl.core.policy import NamedVariables
 from distrl.core.progress import Progress
-from distrl.core.randomness import Purpose, generator
 from distrl.core.sequence import Sequence
 from distrl.ops.loops import each
 from distrl.ops.moments import Moments
@@ -42,12 +41,9 @@ class MemberUpdate(Update):
 
     def randomness(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         """Each learner has an order of its own, of the samples that it holds."""
-        config, rng = self._config, generator(self._config.seed, Purpose.UPDATE, number)
-        epochs, learners = config.learning.epochs, config.num_learners
-        count = config.update_size // config.train_length // learners
-        orders = np.array([rng.permutation(count) for _ in range(epochs * learners)], np.int32)
-        seeds = rng.integers(2**31, size=(epochs, 2), dtype=np.int32)
-        return orders.reshape(epochs, learners, self._minibatches, -1).swapaxes(1, 2), seeds
+        learners = self._config.num_learners
+        orders, seeds = self._shuffled(number, parts=learners)
+        return orders.reshape(len(seeds), learners, self._minibatches, -1).swapaxes(1, 2), seeds
 
     def _compiled(self, function: Any) -> Any:
         # `prepare` pools its statistics, and XLA cannot hold an all-reduce.

@@ -89,7 +89,7 @@ class Learner:
 
     def _reason_to_stop(self, progress: Progress, asked_by_callback: bool) -> str | None:
         goal, enough = self.config.stop_at_return, len(progress.recent_episodes) >= _MIN_EPISODES
-        if goal is not None and enough and progress.train_return >= goal:
+        if goal is not None and enough and (progress.train_return or 0.0) >= goal:
             return "stop_at_return"
         if asked_by_callback:
             return "callback"

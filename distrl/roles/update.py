@@ -71,6 +71,11 @@ class Update:
         except (TypeError, ValueError, AttributeError, LookupError) as error:
             raise FatalError(f"The update cannot be built:\n{user_traceback(error)}") from None
         self._require_variables_listed()
+        self._refreshes = [
+            (optimizer.refresh_period, tf.function(optimizer.refresh, autograph=False))
+            for optimizer in (objective.optimizer for objective in algorithm.objectives)
+            if optimizer.refresh_period
+        ]
 
     def _require_variables_listed(self) -> None:
         copies = (getattr(variable, "values", [variable]) for variable in self._algorithm.variables)
@@ -86,6 +91,9 @@ class Update:
         """Trains on `batch`, after `number` other updates. Metrics of train steps are means."""
         inputs = each(to_tensor, (batch, *self.randomness(number), self._scheduled(env_steps)))
         metrics = {name: to_array(value) for name, value in self.program(*inputs).items()}
+        for period, refresh in self._refreshes:
+            if number % period == 0:
+                refresh()
         if not self._has_run:
             self._has_run = True
             ctypes.CDLL(None).malloc_trim(0)  # Hands back the memory that compiling took.
@@ -96,12 +104,16 @@ class Update:
 
         Each epoch has every sample once.
         """
-        config, rng = self._config, generator(self._config.seed, Purpose.UPDATE, number)
-        count, epochs = config.update_size // config.train_length, config.learning.epochs
-        orders = np.array([rng.permutation(count) for _ in range(epochs)], np.int32)
         replicas = self._strategy.num_replicas_in_sync if self._strategy else 1
-        seeds = rng.integers(2**31, size=(epochs, 2), dtype=np.int32)
-        return orders.reshape(epochs, self._minibatches, replicas, -1), seeds
+        orders, seeds = self._shuffled(number, parts=1)
+        return orders.reshape(len(seeds), self._minibatches, replicas, -1), seeds
+
+    def _shuffled(self, number: int, parts: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each epoch: a permutation of each of so many equal parts of the batch, and a seed."""
+        config, rng = self._config, generator(self._config.seed, Purpose.UPDATE, number)
+        count, epochs = config.update_size // config.train_length // parts, config.learning.epochs
+        orders = np.array([rng.permutation(count) for _ in range(epochs * parts)], np.int32)
+        return orders, rng.integers(2**31, size=(epochs, 2), dtype=np.int32)
 
     def _scheduled(self, env_steps: int) -> dict[str, np.float32]:
         return each(np.float32, self._algorithm.scheduled(env_steps))

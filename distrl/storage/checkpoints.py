@@ -1,8 +1,10 @@
 """Checkpoints: one NumPy archive each, named by env steps, with checksums and no pickles."""
 
+import dataclasses
 import io
 import json
 import logging
+import posixpath
 import re
 import zipfile
 import zlib
@@ -10,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from distrl.core import settings
 from distrl.core.environment import Arrays
 from distrl.core.errors import FatalError
 from distrl.core.progress import Progress
 from distrl.ops.moments import Moments
 from distrl.storage import records
-from distrl.storage.files import Folder
+from distrl.storage.files import Folder, open_folder
 
 logger = logging.getLogger(__name__)
 
@@ -64,6 +67,19 @@ def load(folder: Folder, name: str) -> Progress | None:
         return None if data is None else _decode(data, folder.path(name))
     except DAMAGE as error:
         raise FatalError(f"{folder.path(name)} is not a whole checkpoint ({error}).") from None
+
+
+def to_start_from(path: str) -> Progress:
+    """The checkpoint that --warmstart_path names, itself or as a run's newest."""
+    if path.endswith(".npz"):
+        folder, name = posixpath.split(path)
+        source = load(open_folder(folder or "."), name)
+    else:
+        source = load_newest(open_folder(path))
+    if source is None:
+        raise FatalError(f"--warmstart_path={path} is neither a run folder nor a checkpoint.")
+    implied = {name: settings.show(value) for name, value in records.IMPLIED.items()}
+    return dataclasses.replace(source, fixed_settings=implied | source.fixed_settings)
 
 
 def has_trained(folder: Folder) -> bool:

@@ -9,13 +9,23 @@ from distrl.core.config import Config
 from distrl.core.errors import FatalError
 from distrl.storage.files import Folder
 
-FORMAT_VERSION = 2  # Of config.json, and with it of the folder's layout and other JSON files.
+FORMAT_VERSION = 3  # Of config.json, and with it of the folder's layout and other JSON files.
 CONFIG, METRICS, EVALUATIONS, RESULT = "config.json", "metrics.jsonl", "eval.jsonl", "result.json"
 POLICIES, VIDEOS = "policies", "videos"
 EXPORTS = {kind: f"{POLICIES}/{kind}_policy" for kind in ("greedy", "collect", "best")}
 # Within an export. The specs mark it as complete, so they are written last.
 GRAPH_FILES = GRAPH, SPECS = "saved_model.pb", "policy_specs.pbtxt"
 VARIABLES = "variables/variables"
+
+# Settings that earlier formats lack, with the values that their runs had.
+IMPLIED: dict[str, Any] = {
+    "network": "mlp",
+    "activation": "tanh",
+    "initializer": "orthogonal",
+    "optimizer": "adam",
+    "preset": None,
+    "observation_cutoff": None,
+}
 
 Record = dict[str, Any]
 
@@ -37,13 +47,19 @@ def load_run(folder: Folder) -> SavedRun | None:
         return None
     if not {"format_version", "run_id"} <= values.keys():
         raise FatalError(f"{folder.path(CONFIG)} is not distrl's. Use another --root_dir.")
-    require_version(version := values.pop("format_version"), FORMAT_VERSION, folder.path(CONFIG))
-    if version == 1:
-        values["network"] = "mlp"  # It had no other, even for images.
+    values = upgraded(values, folder.path(CONFIG))
     try:
         return SavedRun(values.pop("run_id"), Config.from_dict(values))
     except FatalError as error:
         raise FatalError(f"In {folder.path(CONFIG)}: {error}") from None
+
+
+def upgraded(saved: Record, path: str) -> Record:
+    """A config.json of any format, as the newest has it, less the version."""
+    require_version(saved["format_version"], FORMAT_VERSION, path)
+    for_ppo = {"value_lambda": None} if "use_gae" in saved else {}
+    missing = {name: v for name, v in (IMPLIED | for_ppo).items() if name not in saved}
+    return {name: v for name, v in (saved | missing).items() if name != "format_version"}
 
 
 def save_run(folder: Folder, run: SavedRun) -> None:

@@ -28,12 +28,12 @@ import time_to_return
 from absl import app, flags
 from errors import BenchmarkError
 from results import ResultFile, Row
-from workloads import WORKLOADS, Workload
+from workloads import BY_SETTINGS, Workload, on_task
 
 _SETTINGS = flags.DEFINE_list(
     "settings",
     None,
-    f"Workloads: {', '.join(WORKLOADS)}. Default: all those of the mode; with --memory, wide.",
+    f"Workloads: {', '.join(BY_SETTINGS)}. Default: all those of the mode; with --memory, wide.",
 )
 _TASKS = flags.DEFINE_list("tasks", None, "Gymnasium tasks, in place of each workload's own.")
 _CONTENDERS = flags.DEFINE_list(
@@ -60,9 +60,12 @@ _TIME_TO_RETURN = flags.DEFINE_bool(
     "time_to_return", False, "Measure the time until a return is reached instead of speeds."
 )
 _MARK = flags.DEFINE_float("mark", None, "The return to reach, in place of each workload's own.")
-_SEEDS = flags.DEFINE_list("seeds", ["1", "2", "3"], "Seeds for --time_to_return.")
+_SEEDS = flags.DEFINE_list("seeds", ["1", "2", "3", "4", "5"], "Seeds for --time_to_return.")
 _CAP_SECS = flags.DEFINE_float(
     "cap_secs", 1200, "When --time_to_return gives up on a run.", lower_bound=1
+)
+_CAP_RATIO = flags.DEFINE_float(
+    "cap_ratio", None, "Also give up on a peer at this many times distrl's median.", lower_bound=1
 )
 _MEMORY = flags.DEFINE_bool("memory", False, "Measure distrl's memory instead of speeds.")
 _MEMORY_ENV_STEPS = flags.DEFINE_integer(
@@ -94,15 +97,17 @@ def _chosen(flag: str, names: Sequence[str], known: Sequence[str]) -> list[str]:
 
 
 def _workloads() -> list[Workload]:
-    known = [name for name, w in WORKLOADS.items() if (w.mark is not None) == _TIME_TO_RETURN.value]
+    known = [
+        n for n, (w, *_) in BY_SETTINGS.items() if (w.mark is not None) == _TIME_TO_RETURN.value
+    ]
     names = _chosen("settings", _SETTINGS.value or (["wide"] if _MEMORY.value else known), known)
     if _TASKS.value and not (_SETTINGS.value or _MEMORY.value):
         raise BenchmarkError("--tasks needs --settings that suit them, such as classic,wide.")
     mark = {"mark": _MARK.value} if _TIME_TO_RETURN.value and _MARK.present else {}
     return [
-        dataclasses.replace(WORKLOADS[name], task=task, **mark)
+        dataclasses.replace(on_task(name, task), **mark)
         for name in names
-        for task in _TASKS.value or [WORKLOADS[name].task]
+        for task in _TASKS.value or [each.task for each in BY_SETTINGS[name]]
     ]
 
 
@@ -151,22 +156,26 @@ def _compare(
     print(table([r for key in order for r in output.rows if (r["task"], r["settings"]) == key]))
 
 
+def _variants(choices: _Choices) -> dict[str, contenders.Variant]:
+    return {name: choice.variant for name, choice in choices.items()}
+
+
 def _speeds(workload: Workload, choices: _Choices) -> list[Row]:
-    variants = {name: choice.variant for name, choice in choices.items()}
     repeats = _REPEATS.value or workload.repeats
-    timings = throughput.compare(workload, variants, repeats, _MEASURE_SECS.value)
+    timings = throughput.compare(workload, _variants(choices), repeats, _MEASURE_SECS.value)
     return [report.throughput_row(workload, n, choices[n], timings[n]) for n in choices]
 
 
 def _times_to_return(workload: Workload, choices: _Choices) -> list[Row]:
-    variants = {name: choice.variant for name, choice in choices.items()}
     seeds = [int(seed) for seed in _SEEDS.value]
-    attempts = time_to_return.compare(workload, variants, seeds, _CAP_SECS.value)
+    attempts = time_to_return.compare(
+        workload, _variants(choices), seeds, _CAP_SECS.value, _CAP_RATIO.value
+    )
     return [report.return_row(workload, n, choices[n], attempts[n]) for n in choices]
 
 
 def _watch_memory(output: ResultFile) -> None:
-    work = _workloads()
+    work = _workloads() if _TASKS.value else _workloads()[:1]
     distrl = contenders.Distrl()
     distrl.install()
     for workload in work:

@@ -67,16 +67,16 @@ class Distrl:
 
     def variants(self, workload: Workload) -> list[Variant]:
         lag = workload.flags.get("policy_lag")
-        command = self.command(workload, _ENDLESS_ENV_STEPS)
+        command = self.command(workload, None if workload.by_training else _ENDLESS_ENV_STEPS)
         return [Variant("defaults", command, None if lag is None else int(lag))]
 
-    def command(self, workload: Workload, total_env_steps: int) -> Command:
-        """Returns the command that trains on `workload` for `total_env_steps`."""
+    def command(self, workload: Workload, total_env_steps: int | None) -> Command:
+        """Returns the command that trains on `workload`, for the default budget if given none."""
         args = (
             "train",
             f"--env_name={workload.task}",
             f"--flagfile={workload.flagfile.relative_to(layout.REPO)}",
-            f"--total_env_steps={total_env_steps}",
+            *([f"--total_env_steps={total_env_steps}"] if total_env_steps else []),
         )
         return Command(self._venv / "bin/distrl", args)
 
@@ -127,6 +127,7 @@ _PEERS = {
     for peer in (
         _Peer("sbx", "sbx", ["sbx-rl", "jax", "flax", *_SB3_PACKAGES], tunings.sbx),
         _Peer("sb3", "sbx", ["sb3-contrib", *_SB3_PACKAGES], tunings.sb3),
+        _Peer("rl_games", "sbx", ["rl-games", "envpool", "torch", "numpy"], tunings.sb3),
         _Peer(
             "tf_agents",
             "tf_agents",

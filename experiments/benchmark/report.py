@@ -10,8 +10,8 @@ from contenders import Distrl
 from memory import ProcessMemory
 from results import Row, today
 from search import Choice
-from time_to_return import Attempt
-from workloads import WORKLOADS, Workload
+from time_to_return import Attempt, median_secs
+from workloads import BY_SETTINGS, Workload
 
 
 def throughput_row(
@@ -37,7 +37,7 @@ def return_row(
     workload: Workload, contender: str, choice: Choice, attempts: Sequence[Attempt]
 ) -> Row:
     """Returns a row whose `secs` is the median over seeds, or None if that is past the cap."""
-    secs = statistics.median(attempt.secs or math.inf for attempt in attempts)
+    secs = median_secs(attempts)
     return _row(
         workload,
         contender,
@@ -82,7 +82,7 @@ def _work(row: Row) -> tuple[str, str, float | None]:
 
 
 def _unit(row: Row) -> str:
-    return WORKLOADS[row["settings"]].unit
+    return BY_SETTINGS[row["settings"]][0].unit
 
 
 def _speed(row: Row) -> float | None:

@@ -65,6 +65,7 @@ class Update:
     train_steps: int | None  # Peers count them only where they are the unit of speed.
     wall_secs: float  # By the trainer's clock.
     seen_secs: float  # By the benchmark's clock, from just before the process was created.
+    train_return: float | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,7 +102,7 @@ class Training:
         self.updates: list[Update] = []
         self.evaluations: list[Evaluation] = []
         self._command = command
-        root_dir = folder / "run"
+        self.root_dir = root_dir = folder / "run"
         self._metrics = _GrowingFile(root_dir / "metrics.jsonl")
         self._evals = _GrowingFile(root_dir / "eval.jsonl")
         self._console = folder / "console.txt"
@@ -161,7 +162,13 @@ class Training:
         metrics, evals = self._metrics.new_lines(), self._evals.new_lines()
         secs = self.age_secs
         self.updates += [
-            Update(line["env_steps"], line.get("train_steps"), line["wall_secs"], secs)
+            Update(
+                line["env_steps"],
+                line.get("train_steps"),
+                line["wall_secs"],
+                secs,
+                line.get("train_return"),
+            )
             for line in metrics
             if line.get("train_steps") != 0  # A replay buffer is still being filled.
         ]

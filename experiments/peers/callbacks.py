@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import statistics
 
 import protocol
 import vec_envs
@@ -17,7 +18,9 @@ class OnPolicyProgress(BaseCallback):
         self._log = protocol.ProgressLog(args.root_dir)
 
     def _on_rollout_start(self) -> None:
-        self._log.record(self.model.num_timesteps)
+        returns = [episode["r"] for episode in self.model.ep_info_buffer]  # From a `VecMonitor`.
+        mean = statistics.fmean(returns) if returns else None
+        self._log.record(self.model.num_timesteps, train_return=mean)
 
     def _on_step(self) -> bool:
         return True

@@ -1,5 +1,6 @@
 """An EnvPool pool behind Stable-Baselines3's `VecEnv` interface."""
 
+import argparse
 from typing import Any
 
 import envpool
@@ -10,25 +11,22 @@ from stable_baselines3.common.vec_env import VecEnv
 _TASKS_WITHOUT_FORCES = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")
 
 
-def _options(env_name: str) -> dict[str, Any]:
-    if env_name.startswith("ALE/"):
+def options(args: argparse.Namespace) -> dict[str, Any]:
+    """What to give `envpool.make`, besides the task and the number of environments."""
+    # EnvPool seeds environment i with seed + i, so runs are spaced to share none.
+    usual = {"env_type": "gymnasium", "num_threads": args.env_threads, "seed": args.seed * 100_000}
+    if args.env_name.startswith("ALE/"):
         # EnvPool skips, shrinks and stacks frames by default, but its actions are not sticky.
-        return {"repeat_action_probability": 0.25}
-    return {"post_constraint": False} if env_name in _TASKS_WITHOUT_FORCES else {}
+        return usual | {"repeat_action_probability": 0.25}
+    return usual | ({"post_constraint": False} if args.env_name in _TASKS_WITHOUT_FORCES else {})
 
 
 class EnvPoolVecEnv(VecEnv):
     """Steps `num_envs` environments together, with Python work only where an episode ends."""
 
-    def __init__(self, env_name: str, num_envs: int, num_threads: int, seed: int) -> None:
-        self._pool = envpool.make(
-            env_name.removeprefix("ALE/"),
-            env_type="gymnasium",
-            num_envs=num_envs,
-            num_threads=num_threads,
-            seed=seed,
-            **_options(env_name),
-        )
+    def __init__(self, args: argparse.Namespace, num_envs: int) -> None:
+        name = args.env_name.removeprefix("ALE/")
+        self._pool = envpool.make(name, num_envs=num_envs, **options(args))
         # Only the entries of ended episodes are written to, so the others can be one object.
         self._empty_infos: list[dict[str, Any]] = [{}] * num_envs
         super().__init__(num_envs, self._pool.observation_space, self._pool.action_space)

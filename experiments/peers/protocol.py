@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+RECENT_EPISODES = 100  # That a `train_return` is the mean of.
 # Writing a line after every one of many short iterations would slow the peer down.
 _SECS_BETWEEN_LINES = 0.05
 _WHOLE_NUMBERS = (
@@ -41,6 +42,10 @@ def parse_flags(description: str) -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--eval_interval", type=int, default=0)
     parser.add_argument("--learning_rate", type=float, default=3e-4)
+    parser.add_argument("--discount_factor", type=float, default=0.99)
+    parser.add_argument("--lambda_value", type=float, default=0.95)
+    parser.add_argument("--initial_action_std", type=float, default=1.0)
+    parser.add_argument("--race", action="store_true", default=False)  # See `sbx_runner`.
     parser.add_argument("--samples_per_insert", type=float)
     for name in _WHOLE_NUMBERS:
         parser.add_argument(f"--{name}", type=int)
@@ -59,12 +64,12 @@ class ProgressLog:
         self._next_line_secs = 0.0
         self._paused_secs = 0.0
 
-    def record(self, env_steps: int, **counts: int) -> None:
+    def record(self, env_steps: int, **more: float | None) -> None:
         """Notes that `env_steps` steps have been collected and trained on, if any have."""
         wall_secs = time.monotonic() - self._start
         if env_steps and wall_secs >= self._next_line_secs:
             self._next_line_secs = wall_secs + _SECS_BETWEEN_LINES
-            self._append("metrics.jsonl", env_steps=env_steps, wall_secs=wall_secs, **counts)
+            self._append("metrics.jsonl", env_steps=env_steps, wall_secs=wall_secs, **more)
 
     def evaluate(self, play: Callable[[], float], **counts: int) -> None:
         """Notes the return that `play` gives, and how long evaluations have held up training."""
@@ -73,7 +78,7 @@ class ProgressLog:
         self._paused_secs += time.monotonic() - start
         self._append("eval.jsonl", eval_return=score, paused_secs=self._paused_secs, **counts)
 
-    def _append(self, name: str, **line: float) -> None:
+    def _append(self, name: str, **line: float | None) -> None:
         with (self._root_dir / name).open("a") as file:
             file.write(json.dumps(line) + "\n")
 

@@ -1,6 +1,7 @@
 """Trains SBX's PPO, SAC, TD3 or DQN, with no logging."""
 
 import argparse
+import math
 from typing import Any
 
 import callbacks
@@ -11,25 +12,36 @@ import sbx
 import vec_envs
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.noise import NormalActionNoise
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
 
 _TD3_NOISE_STD = 0.1
 _DQN_EPSILON = 0.05
 
 
 def _ppo(args: argparse.Namespace, env: VecEnv) -> BaseAlgorithm:
-    env = vec_envs.normalized(env)
+    """In a race it keeps score, and scales rewards, having no other way to normalize values."""
+    if args.race:
+        env = VecNormalize(VecMonitor(env), gamma=args.discount_factor)
+    else:
+        env = vec_envs.normalized(env)
+    decaying = LinearSchedule(args.learning_rate, 0, 1)
     model = sbx.PPO(
         "MlpPolicy",
         env,
-        learning_rate=args.learning_rate,
+        learning_rate=decaying if args.race else args.learning_rate,
         n_steps=args.collect_sequence_length,
         batch_size=args.minibatch_size,
         n_epochs=args.num_epochs,
+        gamma=args.discount_factor,
+        gae_lambda=args.lambda_value,
         policy_kwargs={
             "net_arch": {"pi": args.actor_fc_layers, "vf": args.value_fc_layers},
             "activation_fn": flax.linen.tanh,
+            "log_std_init": math.log(args.initial_action_std),
+            "ortho_init": args.race,
         },
+        stats_window_size=protocol.RECENT_EPISODES,
         seed=args.seed,
     )
     # SBX bootstraps time limits one observation at a time. Compile that shape now, or the first

@@ -44,8 +44,7 @@ def make(args: argparse.Namespace, num_envs: int) -> VecEnv:
     """Returns EnvPool's version of the task, or a `module:Class` with Dict observations."""
     module, _, name = args.env_name.rpartition(":")
     if not module:
-        # EnvPool seeds environment i with seed + i, so runs are spaced to share none.
-        return EnvPoolVecEnv(name, num_envs, args.env_threads, seed=args.seed * 100_000)
+        return EnvPoolVecEnv(args, num_envs)
     # A step this cheap costs less than the message that would send it to another process.
     return _Flattened(DummyVecEnv([getattr(importlib.import_module(module), name)] * num_envs))
 

@@ -6,13 +6,12 @@ Run from the repository, on an otherwise idle machine: python -m experiments.sca
 import json
 import pathlib
 import statistics
-import subprocess
-import sys
 import tempfile
 
 from absl import app, flags
 
 from distrl.replay import cluster_key
+from experiments import running
 from experiments.scaling import growth, intake
 
 _OUTPUT = flags.DEFINE_string("output", "experiments/results/scaling.json", "File for the result.")
@@ -25,8 +24,7 @@ _TLS_REPEATS = 3
 def steady_rate(*train_flags: str) -> float:
     """Env steps per second of `distrl train`, leaving out the first quarter of its iterations."""
     with tempfile.TemporaryDirectory(prefix="distrl-") as folder:
-        command = [sys.executable, "-m", "distrl", "train", f"--root_dir={folder}", *train_flags]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=600)
+        running.distrl("train", f"--root_dir={folder}", *train_flags)
         lines = [*map(json.loads, pathlib.Path(folder, "metrics.jsonl").read_text().splitlines())]
     first, last = lines[len(lines) // 4], lines[-1]
     return round(
@@ -63,15 +61,11 @@ def actors() -> dict:
 
 
 def main(_: list[str]) -> None:
-    path = pathlib.Path(_OUTPUT.value)
-    results = json.loads(path.read_text()) if path.exists() else {}
     measurements = {"tls": tls, "actors": actors, "intake": intake.measure}
     measurements |= {"sizes": growth.sizes, "replay": growth.replay}
     for part in _PARTS.value:
-        results[part] = measurements[part]()
-        print(part, results[part], flush=True)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(results, indent=2) + "\n")
+        print(part, result := measurements[part](), flush=True)
+        running.record(_OUTPUT.value, part, result)
 
 
 if __name__ == "__main__":

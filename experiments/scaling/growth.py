@@ -4,7 +4,6 @@ import json
 import pathlib
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from typing import Any
@@ -12,6 +11,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 import psutil
+
+from experiments import running
 
 _BASE = {"num_envs": 32, "collect_sequence_length": 64, "width": 200}
 _HALF_CHEETAH_BYTES = 4 * (17 + 6 + 1 + 17) + 2  # A transition, in float32 and two flags.
@@ -43,6 +44,7 @@ def sizes() -> dict:
                 f"--env_name={__name__}:Wide",
                 f"--env_kwargs={json.dumps({'width': size.pop('width')})}",
                 f"--network={network}",
+                "--optimizer=adam",  # SOAP does less for a kernel that is ten times as wide.
                 f"--num_iterations={6 if grown else 40}",
                 *(f"--{name}={value}" for name, value in size.items()),
             )
@@ -78,7 +80,7 @@ def _watch(*flags: str) -> tuple[list[dict], list[tuple[int, int, int]]]:
     Those are the learner's resident size, and all processes' with shared pages counted once.
     """
     with tempfile.TemporaryDirectory(prefix="distrl-") as folder:
-        command = [sys.executable, "-m", "distrl", "train", f"--root_dir={folder}", *flags]
+        command = running.command("train", f"--root_dir={folder}", *flags)
         metrics, readings = pathlib.Path(folder, "metrics.jsonl"), []
         with psutil.Popen([*command, "--eval_interval=0"], stdout=subprocess.DEVNULL) as run:
             while run.poll() is None:

@@ -4,10 +4,10 @@ import contextlib
 import pathlib
 import signal
 import subprocess
-import sys
 
 import psutil
 
+from experiments import running
 from experiments.soak import hosts
 
 ROLES = ("learner", "replay", "actor-0", "actor-1", "evaluator")
@@ -58,7 +58,7 @@ class Supervised(Cluster):
     """`distrl train`, which restarts its own roles. "all" is the supervisor itself."""
 
     def __init__(self, root: pathlib.Path, flags: list[str]) -> None:
-        super().__init__(root, {"train": distrl("train", f"--root_dir={root}", *flags)})
+        super().__init__(root, {"train": running.command("train", f"--root_dir={root}", *flags)})
 
     def find(self, role: str) -> list[psutil.Process]:
         if role == "all":
@@ -72,24 +72,20 @@ class Spread(Cluster):
 
     def __init__(self, root: pathlib.Path, flags: list[str], network: hosts.Network) -> None:
         key = f"{root}.key"
-        subprocess.run(distrl("keygen", key), check=True, capture_output=True)
+        subprocess.run(running.command("keygen", key), check=True, capture_output=True)
         shared = [f"--root_dir={root}", f"--cluster_key={key}"]
         joining = [*shared, f"--replay_buffer_server_address={hosts.HUB_ADDRESS}:{_PORT}"]
         wired = {role: network.add_host() for role in ROLES if role != "replay"}
         commands = {
-            role: [*host.prefix, *distrl(role.partition("-")[0], *joining)]
+            role: [*host.prefix, *running.command(role.partition("-")[0], *joining)]
             for role, host in wired.items()
         }
         commands["learner"] += flags
         commands["replay"] = [
             *network.hub.prefix,
-            *distrl("replay", *shared, f"--reverb_port={_PORT}"),
+            *running.command("replay", *shared, f"--reverb_port={_PORT}"),
         ]
         super().__init__(root, commands)
         self.hosts = wired
         for host in wired.values():
             host.delay_secs = 0.002
-
-
-def distrl(*arguments: str) -> list[str]:
-    return [sys.executable, "-m", "distrl", *arguments]

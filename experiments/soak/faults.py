@@ -12,8 +12,9 @@ from collections.abc import Callable
 
 import psutil
 
+from experiments import running
 from experiments.soak import hosts
-from experiments.soak.clusters import ROLES, Cluster, Spread, Supervised, distrl
+from experiments.soak.clusters import ROLES, Cluster, Spread, Supervised
 
 # Short intervals, so that faults often land in a checkpoint or an export.
 FLAGS = [
@@ -59,7 +60,9 @@ class Soak:
             raise RuntimeError(f"{root} ended with other weights than the undisturbed run.")
         if [json.loads(line)["iteration"] for line in lines] != [*range(1, self._iterations + 1)]:
             raise RuntimeError(f"{root}/metrics.jsonl does not have each iteration once.")
-        subprocess.run(distrl("eval", f"--root_dir={root}"), check=True, capture_output=True)
+        subprocess.run(
+            running.command("eval", f"--root_dir={root}"), check=True, capture_output=True
+        )
         self.runs.append(
             {
                 "policy_lag": lag,
@@ -72,7 +75,7 @@ class Soak:
     def _undisturbed_hash(self, lag: int, flags: list[str]) -> str:
         if lag not in self._expected:
             root = self._folder / f"undisturbed-{lag}"
-            command = distrl("train", f"--root_dir={root}", *flags)
+            command = running.command("train", f"--root_dir={root}", *flags)
             subprocess.run(command, check=True, capture_output=True, timeout=1800)
             self._expected[lag] = json.loads((root / "result.json").read_text())["weights_sha256"]
         return self._expected[lag]

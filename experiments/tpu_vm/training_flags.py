@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from distrl.bin import sections, train
 from distrl.core import settings
-from distrl.core.config import Config
 from distrl.core.errors import FatalError
+from distrl.core.starting import new_config
 from distrl.launch import runtime
 
 _SET_BY_LAUNCHER = (
@@ -26,7 +26,7 @@ def checked(arguments: Sequence[str]) -> list[str]:
         if name in given:
             raise FatalError(f"--{name} cannot follow --: the launcher decides it.")
     sections.network(given)
-    config = Config.from_dict(sections.training(given) | {"strategy": "tpu"})
+    config = new_config(sections.training(given) | {"strategy": "tpu"})
     for name in ("env_name", "torso", "algorithm"):
         if ":" in (value := given.get(name) or ""):
             raise FatalError(
@@ -34,4 +34,4 @@ def checked(arguments: Sequence[str]) -> list[str]:
             )
     if "env_name" in given:
         runtime.load("distrl.envs.loading").resolve(config.env.env_name)
-    return [f"--{name}={settings.show(value)}" for name, value in given.items()]
+    return settings.as_flags(given)

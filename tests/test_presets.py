@@ -1,0 +1,119 @@
+import json
+
+import pytest
+
+from distrl.core import catalog, presets, settings
+from distrl.core.config import Config
+from distrl.core.errors import FatalError
+from distrl.core.starting import new_config
+from distrl.envs.mujoco_tasks import TASKS
+from distrl.launch import preflight
+from distrl.storage import records
+from distrl.storage.files import open_folder
+from tests.commands import REPOSITORY
+from tests.test_flags import parse
+
+
+def new(flags):
+    return new_config(parse(*flags.split())).to_dict()
+
+
+@pytest.mark.parametrize("task", [path.partition(".")[2].removesuffix("Env") for path in TASKS])
+def test_each_mujoco_task_gets_the_whole_of_its_preset(task):
+    values = new(f"--env_name={task}-v5")
+    assert values["preset"] == task.lower()
+    assert values | presets.PRESETS[task.lower()] == values
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--env_name=Hopper-v5 --preset=none",
+        '--env_name=Hopper-v5 --env_kwargs={"xml_file":"./mine.xml"}',
+        "--env_name=Hopper-v5 --algorithm=a2c",
+        "--env_name=Hopper-v5 --algorithm=mine:PPO",
+        "--env_name=Hopper-v4",
+        "--env_name=mine:Hopper-v5",
+    ],
+)
+def test_other_runs_get_the_algorithm_s_defaults(flags):
+    values = new(flags)
+    assert values["preset"] is None
+    assert values == Config.from_dict(parse(*flags.split())).to_dict()
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        '--env_kwargs={"exclude_current_positions_from_observation":false}',
+        '--preset=ant --env_kwargs={"xml_file":"./mine.xml"}',
+    ],
+)
+def test_ant_s_contact_forces_are_ignored_only_where_they_are_known_to_be(flags):
+    values = new(f"--env_name=Ant-v5 {flags}")
+    assert (values["preset"], values["observation_cutoff"]) == ("ant", None)
+
+
+def test_a_flag_overrides_its_own_setting_alone_even_with_the_usual_default():
+    values = new("--env_name=Hopper-v5 --discount_factor=0.99 --initial_action_std=none")
+    changed = {"discount_factor": 0.99, "initial_action_std": None}
+    assert values == new("--env_name=Hopper-v5") | changed
+    assert presets.PRESETS["hopper"].keys() - presets.in_force("hopper", values) == changed.keys()
+
+
+@pytest.mark.parametrize("name", presets.PRESETS)
+def test_any_preset_can_be_named_for_any_task_and_number_of_environments(name):
+    values = new(f"--env_name=Pendulum-v1 --preset={name.upper()} --num_envs=12")
+    assert (values["preset"], values["num_envs"]) == (name, 12)
+
+
+def test_a_lambda_that_is_given_is_the_value_s_too():
+    assert new("--env_name=Hopper-v5")["value_lambda"] is not None
+    assert new("--env_name=Hopper-v5 --lambda_value=1")["value_lambda"] is None
+
+
+def test_the_help_for_a_task_shows_its_preset(distrl):
+    shown = distrl.start("train", "--help", "--env_name=Swimmer-v5").wait().stdout.split()
+    assert {"--preset=swimmer", "--discount_factor=0.999"} <= set(shown)
+
+
+def test_schulman17_leaves_none_of_distrl_s_own_choices():
+    assert catalog.ALGORITHMS["ppo"].defaults.keys() <= presets.PRESETS["schulman17"].keys()
+    config = new_config({"preset": "schulman17"})
+    assert (config.num_envs, config.batch_size, config.minibatch_size) == (1, 2048, 64)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--preset=hoper", "must be one of .*hopper.*schulman17, none, not hoper"),
+        ("--preset=hopper --algorithm=sac", "is for PPO, not --algorithm=sac"),
+        ("--preset=schulman17 --envs_per_shard=8", "num_envs=1. The preset schulman17 set part"),
+        ("--env_name=Hopper-v5 --num_replicas=2", r"needs --strategy=mirrored\.$"),
+    ],
+)
+def test_an_error_names_the_preset_only_if_that_is_to_blame(flags, words):
+    with pytest.raises(FatalError, match=words):
+        new(flags)
+
+
+def test_a_run_keeps_its_settings_when_the_preset_changes(tmp_path, monkeypatch):
+    folder, given = open_folder(str(tmp_path)), {"env_name": "Hopper-v5"}
+    records.save_run(folder, run := preflight.resolve_run(folder, given))
+    monkeypatch.setitem(presets.PRESETS, "hopper", {"num_epochs": 99})
+    assert preflight.resolve_run(folder, given).config.to_dict() == run.config.to_dict()
+
+
+def test_a_run_prints_what_it_took_from_its_preset_and_saves_it(finished_run, distrl):
+    saved = json.loads((finished_run.root / "config.json").read_text())
+    (line,) = [x for x in finished_run.first.stdout.splitlines() if x.startswith("Preset hopper: ")]
+    assert f"--discount_factor={saved['discount_factor']}" in line.split()
+    assert "--minibatch_size" not in line
+    again = distrl.start("train", f"--root_dir={finished_run.root}", "--preset=none")
+    again.refused("--preset cannot change mid-run")
+
+
+@pytest.mark.parametrize("name", presets.PRESETS)
+def test_the_docs_list_each_preset_as_it_is(name):
+    flags = " ".join(settings.as_flags(presets.PRESETS[name]))
+    assert f"| `{name}` | `{flags}` |" in (REPOSITORY / "docs/presets.md").read_text()
