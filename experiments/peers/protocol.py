@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-RECENT_EPISODES = 100  # That a `train_return` is the mean of.
+RECENT_EPISODES = 100  # That a `train_return` is the mean of, as in SB3 and distrl.
 # Writing a line after every one of many short iterations would slow the peer down.
 _SECS_BETWEEN_LINES = 0.05
 _WHOLE_NUMBERS = (

@@ -41,7 +41,6 @@ def _ppo(args: argparse.Namespace, env: VecEnv) -> BaseAlgorithm:
             "log_std_init": math.log(args.initial_action_std),
             "ortho_init": args.race,
         },
-        stats_window_size=protocol.RECENT_EPISODES,
         seed=args.seed,
     )
     # SBX bootstraps time limits one observation at a time. Compile that shape now, or the first

@@ -11,12 +11,13 @@ from experiments.results_page.sources import NAMES, Row, comparisons, short
 
 _STEPS, _SECS = 0, 1  # Places in a point of a curve.
 _COLUMNS = 3
+_RUNNERS = 5  # The tasks that come first, and have a peer.
 
 
 def draw(folder: pathlib.Path) -> None:
     pairs = comparisons("time_to_return", "ppo_return")
     with canvas.styled():
-        by_time = _grid([pair for pair in pairs if pair[1]], _SECS, "Seconds from launch")
+        by_time = _grid(pairs[:_RUNNERS], _SECS, "Seconds from launch")
         by_steps = _grid([(ours, None) for ours, _ in pairs], _STEPS, "Env steps")
         (folder / "by_time.png").write_bytes(canvas.save(by_time, "png"))
         (folder / "by_steps.png").write_bytes(canvas.save(by_steps, "png"))
@@ -32,8 +33,9 @@ def _grid(pairs: list[tuple[Row, Row | None]], x: int, label: str) -> Figure:
         _seeds(axes, ours, x, plots.color(0))
         if peer:
             _seeds(axes, peer, x, plots.color(1))
-            axes.axhline(ours["mark"], color=canvas.MUTED, lw=0.8, ls="--")
             axes.legend(loc="best", borderaxespad=0.3)
+        if x == _SECS:
+            axes.axhline(ours["mark"], color=canvas.MUTED, lw=0.8, ls="--")
         axes.set(xlabel=label, xlim=(0, None))
         axes.grid(axis="y")
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))

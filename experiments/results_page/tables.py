@@ -81,7 +81,7 @@ def _over(row: Row) -> str:
 
 def _ratio(pairs: list[tuple[Row, Row]]) -> str:
     """The peers' times over distrl's, in geometric mean."""
-    if not pairs or not all(ours["secs"] for ours, _ in pairs):
+    if not all(ours["secs"] for ours, _ in pairs):
         return ""
     mean = statistics.geometric_mean(_secs(peer) / ours["secs"] for ours, peer in pairs)
     return f"**{max(_over(peer) for _, peer in pairs)}{mean:.1f}x**"
@@ -110,7 +110,8 @@ def _races(*settings: str) -> Table:
 def ppo_races() -> Table:
     yield from _races("ppo_return")
     pairs = [(ours, peer) for ours, peer in comparisons("time_to_return", "ppo_return") if peer]
-    yield ["Geometric mean", "", "", "", "", _ratio(pairs)]
+    if pairs:
+        yield ["Geometric mean", "", "", "", "", _ratio(pairs)]
 
 
 def off_policy_races() -> Table:
