@@ -17,7 +17,7 @@ from experiments import running
 _RECIPES = {
     "plain": "--optimizer=adam --initializer=orthogonal --lambda_value=0.95",
 }
-_UNTUNED = ("Pendulum-v1=1e5", "Pusher-v5=1e5", "CartPole-v1=1e4", "HumanoidStandup-v5=1e5")
+_UNTUNED = ("Pendulum-v1=1e5", "Pusher-v5=1e5", "CartPole-v1=1e4")
 _TASKS = flags.DEFINE_list(
     "tasks",
     [

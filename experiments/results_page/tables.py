@@ -158,7 +158,7 @@ def waits() -> Table:
     sizes = load("waits")
     yield ["Wait", *map(str.capitalize, sizes)]
     for key, name in _WAITS.items():
-        yield [name, *(f"{size['secs'][key]:.2f} s" for size in sizes.values())]
+        yield [name, *(f"{size['secs'][key]:.2g} s" for size in sizes.values())]
 
 
 def memory() -> Table:
