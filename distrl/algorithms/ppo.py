@@ -38,8 +38,9 @@ class PPO(PolicyGradient):
     def estimate(self, prepared: Prepared) -> tuple[tf.Tensor, tf.Tensor]:
         settings = self.settings
         for_policy = settings.lambda_value if settings.use_gae else 1.0
-        for_value = for_policy if settings.value_lambda is None else settings.value_lambda
-        for_value = for_value if settings.use_gae and settings.use_td_lambda_return else 1.0
+        for_value = 1.0
+        if settings.use_gae and settings.use_td_lambda_return:
+            for_value = for_policy if settings.value_lambda is None else settings.value_lambda
         advantage = self.advantages(prepared, for_policy)
         excess = advantage if for_value == for_policy else self.advantages(prepared, for_value)
         return advantage, prepared.value + excess

@@ -249,8 +249,6 @@ def with_defaults(given: dict[str, Any], defaults: dict[str, Any]) -> dict[str, 
     values = defaults | given
     if "envs_per_shard" in defaults.keys() - given.keys():
         values["envs_per_shard"] = math.gcd(values["envs_per_shard"], values["num_envs"])
-    if "lambda_value" in given and "value_lambda" not in given:
-        values.pop("value_lambda", None)
     if given.get("target_update_period", 1) > 1 and "target_update_tau" not in given:
         values["target_update_tau"] = 1.0
     return values

@@ -22,7 +22,7 @@ def new_config(given: Values) -> Config:
 
 
 def preset_for(given: Values) -> Values:
-    """The name and the settings of the preset that applies, fitted to the task and the batch."""
+    """The name and the settings of the preset that applies, fitted to what was given."""
     algorithm, env = given.get("algorithm", "ppo"), EnvConfig(**settings.pick(EnvConfig, given))
     name = given.get("preset", presets.usual_for(env) if algorithm == "ppo" else None)
     if name is None:
@@ -35,6 +35,8 @@ def preset_for(given: Values) -> Values:
     reshaped = any(key.endswith("_observation") for key in env.env_kwargs or ())
     if reshaped or presets.usual_for(env) != name:
         values.pop("observation_cutoff", None)
+    if "lambda_value" in given:  # It is the value's too, unless that is given its own.
+        values.pop("value_lambda", None)
     if "minibatch_size" in values:
         sides = ("num_envs", "collect_sequence_length")
         batch = math.prod((values | given).get(side, SETTINGS[side].default) for side in sides)
