@@ -43,4 +43,5 @@ $(VENV)/installed: setup.py $(wildcard requirements/python*.txt) | $(UV)
 	test -x $(VENV)/bin/python || $(UV) venv --quiet --seed --no-project --python='$(PYTHON_VERSION)' $(VENV)
 	$(UV) pip install --quiet --python=$(VENV) --compile-bytecode --editable=. \
 		--requirement=requirements/$$(basename $(VENV)/lib/python3.*).txt
+	$(VENV)/bin/python -m compileall -q distrl
 	touch $@

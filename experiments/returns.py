@@ -15,7 +15,7 @@ from experiments import running
 
 # Recipes besides the algorithms' own. `plain` is PPO as most libraries have it.
 _RECIPES = {
-    "plain": "--optimizer=adam --initializer=orthogonal --lambda_value=0.95",
+    "plain": "--optimizer=adam --initializer=orthogonal --lambda_value=0.95 --advantage_floor=0",
 }
 _UNTUNED = ("Pendulum-v1=1e5", "Pusher-v5=1e5", "CartPole-v1=1e4")
 _TASKS = flags.DEFINE_list(

@@ -82,6 +82,7 @@ def test_bad_environments_are_refused_with_the_nearest_name(name, words):
         ("--algorithm=a2c --n_step=3", "--n_step does nothing without --advantage=n_step"),
         ("--algorithm=dqn --n_step=50", "longer than a sequence"),
         ("--nouse_gae --value_lambda=0.5", "--value_lambda does nothing without --use_gae"),
+        ("--nonormalize_advantages --advantage_floor=1", "without --normalize_advantages"),
         ("--network=lstm --memory_length=8", "without --network=transformer"),
     ],
 )

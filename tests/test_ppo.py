@@ -80,6 +80,19 @@ def test_the_first_importance_ratio_is_one():
     assert metrics["kl"] == pytest.approx(0, abs=1e-6) and metrics["clip_fraction"] == 0
 
 
+def test_advantages_far_smaller_than_earlier_returns_are_not_scaled_up_to_one():
+    ppo = make()
+    batch = batch_from(ppo.policy)
+
+    def spread(scale):
+        scaled = tf.nest.map_structure(tf.constant, batch._replace(reward=scale * batch.reward))
+        (_, (_, steps)), _ = ppo.prepare(scaled)
+        return np.std(steps.advantage)
+
+    assert spread(1000.0) == pytest.approx(1, rel=1e-4)
+    assert max(spread(1.0) for _ in range(100)) < 0.5
+
+
 def test_each_epoch_is_a_permutation_of_its_own():
     update = Update(make(), None, empty_sequence(SPACES, (), 16, 4))
     epochs = np.concatenate([update.randomness(i)[0].reshape(3, 64) for i in range(2)])

@@ -58,7 +58,34 @@ def test_a_flag_overrides_its_own_setting_alone_even_with_the_usual_default():
     values = new("--env_name=Hopper-v5 --discount_factor=0.99 --initial_action_std=none")
     changed = {"discount_factor": 0.99, "initial_action_std": None}
     assert values == new("--env_name=Hopper-v5") | changed
-    assert presets.PRESETS["hopper"].keys() - presets.in_force("hopper", values) == changed.keys()
+    assert presets.in_force(values) == presets.PRESETS["hopper"] | changed
+
+
+def test_a_schedule_is_shown_in_place_of_the_value_that_it_replaces():
+    shown = presets.in_force(new("--env_name=Hopper-v5 --learning_rate_schedule=3e-4"))
+    assert (shown["learning_rate_schedule"], "learning_rate" in shown) == ("3e-4", False)
+
+
+def test_a_task_without_a_version_gets_its_preset():
+    assert new("--env_name=Hopper")["preset"] == "hopper"
+
+
+@pytest.mark.parametrize(
+    ("task", "envs", "steps", "minibatch"),
+    [("Humanoid-v5", 5, 25, 125), ("Humanoid-v5", 25, 100, 500), ("CartPole-v1", 6, 50, 300)],
+)
+def test_the_usual_minibatch_becomes_the_nearest_that_fits(task, envs, steps, minibatch):
+    values = new(f"--env_name={task} --num_envs={envs} --collect_sequence_length={steps}")
+    assert values["minibatch_size"] == minibatch
+
+
+def test_a_batch_that_no_similar_minibatch_fits_is_refused():
+    with pytest.raises(FatalError, match="does not divide the batch of 2209"):
+        new("--num_envs=47 --collect_sequence_length=47")
+
+
+def test_a_preset_s_shard_becomes_the_nearest_that_fits():
+    assert new("--env_name=Swimmer-v5 --num_envs=22")["envs_per_shard"] == 11
 
 
 @pytest.mark.parametrize("name", presets.PRESETS)
@@ -106,9 +133,8 @@ def test_a_run_keeps_its_settings_when_the_preset_changes(tmp_path, monkeypatch)
 
 def test_a_run_prints_what_it_took_from_its_preset_and_saves_it(finished_run, distrl):
     saved = json.loads((finished_run.root / "config.json").read_text())
-    (line,) = [x for x in finished_run.first.stdout.splitlines() if x.startswith("Preset hopper: ")]
+    (line,) = [x for x in finished_run.first.stdout.splitlines() if x.startswith("Preset hopper, ")]
     assert f"--discount_factor={saved['discount_factor']}" in line.split()
-    assert "--minibatch_size" not in line
     again = distrl.start("train", f"--root_dir={finished_run.root}", "--preset=none")
     again.refused("--preset cannot change mid-run")
 

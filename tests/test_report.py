@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from distrl.bin.report import COMMAND
 from distrl.core.config import SETTINGS
 from distrl.core.errors import FatalError
+from distrl.core.starting import new_config
 from distrl.reporting import curves, groups, output, report, runs, tables
 from distrl.storage import records
 from distrl.storage.files import open_folder
@@ -116,6 +117,18 @@ def test_groups_are_labelled_by_what_can_affect_learning(tmp_path):
         },
         'Task-v0 {"x": 1, "y": 2}': {"layers=8,8": 1, "Other runs": 1},
     }
+
+
+def test_a_preset_s_name_stands_for_the_settings_that_it_gave(tmp_path):
+    for name, flags in {"a": {}, "b": {"preset": None}, "c": {"learning_rate": 0.1}}.items():
+        values = new_config({"env_name": "Hopper-v5"} | flags).to_dict()
+        save(tmp_path / name, **json.loads(json.dumps(values)))
+    (task,) = tasks(tmp_path)
+    assert [group.label for group in task.groups] == [
+        "preset=None, learning_rate=0.001",
+        "preset=hopper, learning_rate=0.0013",
+        "preset=hopper, learning_rate=0.1",
+    ]
 
 
 def test_the_neutral_settings_exist_and_are_documented():

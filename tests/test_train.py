@@ -35,7 +35,7 @@ def events(folder):
 
 def test_the_console_says_what_matters_and_nothing_else(finished_run):
     first, preset, *progress, summary, policy = finished_run.first.stdout.splitlines()
-    assert preset.startswith("Preset hopper: --")
+    assert preset.startswith("Preset hopper, under your flags: --")
     assert all(word in first for word in ("CPU", "mujoco.batch", "batch 128", "19,200 steps"))
     assert all(re.match(r" *\d+% [\d,]+ steps  return", line) for line in progress)
     assert summary.startswith("Finished: 19,200 steps")

@@ -51,6 +51,8 @@ class PolicyGradient(Algorithm):
     policy: StochasticPolicy
     settings: ActorCriticConfig
     recomputes_advantages = False  # Before each epoch, with the values of that moment.
+    return_memory = 20  # Batches over which the spread of returns is taken.
+    advantage_floor = 0.0  # Advantages are divided by at least this share of that spread.
 
     def __init__(self, config: Config, spaces: Spaces) -> None:
         super().__init__(config)
@@ -90,7 +92,7 @@ class PolicyGradient(Algorithm):
         prepared = Prepared(batch, pieces, value, final_value)
 
         advantage, target = self.estimate(prepared)
-        self.value.rescale(target, self.pooled)
+        self.value.rescale(target, self.return_memory, self.pooled)
         unexplained = tf.math.divide_no_nan(
             tf.math.reduce_variance(target - value), tf.math.reduce_variance(target)
         )
@@ -127,7 +129,8 @@ class PolicyGradient(Algorithm):
     def _samples(self, prepared: Prepared, advantage: tf.Tensor, target: tf.Tensor) -> Samples:
         if self.settings.normalize_advantages:
             advantage -= tf.reduce_mean(advantage)
-            advantage /= tf.math.reduce_std(advantage) + 1e-8
+            floor = self.advantage_floor * self.value.spread
+            advantage /= tf.maximum(tf.math.reduce_std(advantage), floor) + 1e-8
         batch, normalize = prepared.batch, self.value.normalize
         steps = (
             batch.action,

@@ -1,7 +1,7 @@
 """Proximal Policy Optimization (Schulman et al., 2017), with the clipped objective.
 
 Departures from the paper, besides those of `policy_gradient`: advantages are recomputed before
-every epoch, except with images, and are normalized over a learner's whole batch.
+every epoch, except with images, and are normalized over a learner's whole batch, with a floor.
 """
 
 import numpy as np
@@ -30,6 +30,10 @@ class PPO(PolicyGradient):
         self._clips = bool(settings.clip_schedule or clip)
         wanted, usual = settings.recompute_advantages, not self.policy.encoder.images
         self.recomputes_advantages = usual if wanted is None else wanted
+        # Once a task is solved, advantages are tiny and mostly error. Scaled up to a spread of 1,
+        # they would drown the entropy bonus, and the policy would lose its noise and its footing.
+        if settings.advantage_floor:
+            self.advantage_floor, self.return_memory = settings.advantage_floor, 1000
         if settings.target_kl:
             self.schedules["learning_rate"] = config.rate_schedule(decays=False)
             self._rate_factor = tf.Variable(1.0, name="rate_factor")

@@ -32,7 +32,7 @@ class Config:
     algorithm_kwargs: dict[str, Any] | None = setting(None, "Its arguments, as JSON.", rare=True)
     preset: str | None = setting(
         None,
-        "none, schulman17 or a task's. Unset: a MuJoCo task's own.",
+        "A task's, schulman17 or none. Not given: a MuJoCo task's own.",
         choices=tuple(presets.PRESETS),
         fixed=True,
     )
@@ -238,14 +238,14 @@ class Config:
                 f"--{name} does not apply to --algorithm={algorithm}. "
                 f"It is for {', '.join(owners)}."
             )
-        values = with_defaults(values, entry.defaults)
+        values = _with_defaults(values, entry.defaults)
         kinds: dict[str, Any] = {"env": EnvConfig, "model": ModelConfig, "learning": entry.config}
         sections = {name: kind(**settings.pick(kind, values)) for name, kind in kinds.items()}
         return cls(**settings.pick(cls, values), **sections)
 
 
-def with_defaults(given: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
-    """An algorithm's or a preset's settings give way to what was given along with them."""
+def _with_defaults(given: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """An algorithm's settings give way to what was given along with them."""
     values = defaults | given
     if "envs_per_shard" in defaults.keys() - given.keys():
         values["envs_per_shard"] = math.gcd(values["envs_per_shard"], values["num_envs"])

@@ -94,6 +94,9 @@ class PPOConfig(ActorCriticConfig):
     recompute_advantages: bool | None = setting(
         None, "Before every epoch. Unset: yes, but not with images.", rare=True
     )
+    advantage_floor: float = setting(
+        0.1, "Least divisor of advantages, in spreads of returns; 0 is off.", at_least=0, rare=True
+    )
     use_gae: bool = setting(True, "Advantages by GAE, not return minus value.", rare=True)
     use_td_lambda_return: bool = setting(
         True, "With GAE, fit values to TD(lambda) returns.", rare=True

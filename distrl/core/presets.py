@@ -7,7 +7,12 @@ from distrl.core.env_config import EnvConfig
 Values = dict[str, Any]
 
 # With dense rewards ELU learns sooner than tanh. With sparse ones it may find none.
-_DENSE: Values = {"activation": "elu", "value_fc_layers": (128, 64), "entropy_regularization": 0.0}
+_DENSE: Values = {
+    "activation": "elu",
+    "value_fc_layers": (128, 64),
+    "entropy_regularization": 0.0,
+    "advantage_floor": 0.0,  # Where there is always more to gain, it slows the last of it.
+}
 # A short lambda cuts the advantages' noise, and a long one lets the values see a fall coming.
 _MAY_FALL = _DENSE | {"lambda_value": 0.8, "value_lambda": 0.95}
 _HALF_CHEETAH = _DENSE | {
@@ -23,10 +28,10 @@ _HOPPER = _MAY_FALL | {
     "initial_action_std": 0.9,
 }
 _WALKER = _MAY_FALL | {
-    "discount_factor": 0.995,
-    "learning_rate": 8e-4,
+    "entropy_regularization": 0.002,
+    "lambda_value": 0.85,
+    "learning_rate": 7e-4,
     "initial_action_std": 0.6,
-    "minibatch_size": 512,
 }
 _ANT = _MAY_FALL | {
     "value_fc_layers": (128, 128),
@@ -48,6 +53,7 @@ _HUMANOID = _MAY_FALL | {
 # A stroke pays off only hundreds of steps later.
 _SWIMMER: Values = {
     "activation": "elu",
+    "advantage_floor": 0.0,
     "discount_factor": 0.999,
     "lambda_value": 0.98,
     "initial_action_std": 1.0,
@@ -62,7 +68,12 @@ _ARM = _DENSE | {
     "initial_action_std": 0.3,
 }
 # Without noise to keep knocking the pole over, the policy forgets how to catch it.
-_POLE: Values = {"entropy_regularization": 0.05, "lambda_value": 0.95, "minibatch_size": 512}
+_POLE: Values = {
+    "entropy_regularization": 0.05,
+    "advantage_floor": 0.0,  # With both, the noise grows too large.
+    "lambda_value": 0.95,
+    "minibatch_size": 512,
+}
 
 _BY_TASK = {
     "HalfCheetah-v5": _HALF_CHEETAH,
@@ -95,6 +106,12 @@ _SCHULMAN17: Values = {
     "entropy_regularization": 0.0,
     "initial_action_std": 0.35,
     "recompute_advantages": False,
+    "advantage_floor": 0.0,
+}
+
+_SCHEDULES = {
+    "learning_rate": "learning_rate_schedule",
+    "entropy_regularization": "entropy_schedule",
 }
 
 
@@ -106,12 +123,18 @@ PRESETS = {_name_for(task): values for task, values in _BY_TASK.items()}
 PRESETS["schulman17"] = _SCHULMAN17
 
 
+def tuned_for(env_name: str) -> str | None:
+    """A task that is named without a version is its newest."""
+    return _name_for(env_name) if _BY_TASK.keys() & {env_name, f"{env_name}-v5"} else None
+
+
 def usual_for(env: EnvConfig) -> str | None:
     """The preset of a run that names none. Another robot would need other settings."""
-    stock = env.env_name in _BY_TASK and "xml_file" not in (env.env_kwargs or {})
-    return _name_for(env.env_name) if stock else None
+    return None if "xml_file" in (env.env_kwargs or {}) else tuned_for(env.env_name)
 
 
-def in_force(name: str, values: Values) -> Values:
-    """What a run with these `values` has of the preset, which is all that no flag overrode."""
-    return {setting: v for setting, v in PRESETS[name].items() if values[setting] == v}
+def in_force(values: Values) -> Values:
+    """What a run has for the settings of its preset, or for a schedule that replaces one."""
+    replaced = {name: schedule for name, schedule in _SCHEDULES.items() if values[schedule]}
+    names = (replaced.get(name, name) for name in PRESETS[values["preset"]])
+    return {name: values[name] for name in names}

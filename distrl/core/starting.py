@@ -3,7 +3,7 @@
 import math
 
 from distrl.core import catalog, presets, settings
-from distrl.core.config import SETTINGS, Config, with_defaults
+from distrl.core.config import SETTINGS, Config
 from distrl.core.env_config import EnvConfig
 from distrl.core.errors import FatalError
 from distrl.core.learning_config import PPOConfig
@@ -13,9 +13,9 @@ from distrl.core.presets import Values
 def new_config(given: Values) -> Config:
     preset = preset_for(given)
     try:
-        return Config.from_dict(with_defaults(given, preset))
+        return _config_of(given, preset)
     except FatalError as error:
-        Config.from_dict(given)  # Raises if the preset is not to blame.
+        _config_of(given, {})  # Raises if the preset is not to blame.
         raise FatalError(
             f"{error} The preset {preset['preset']} set part of that; --preset=none turns it off."
         ) from None
@@ -37,8 +37,23 @@ def preset_for(given: Values) -> Values:
         values.pop("observation_cutoff", None)
     if "lambda_value" in given:  # It is the value's too, unless that is given its own.
         values.pop("value_lambda", None)
-    if "minibatch_size" in values:
-        sides = ("num_envs", "collect_sequence_length")
-        batch = math.prod((values | given).get(side, SETTINGS[side].default) for side in sides)
-        values["minibatch_size"] = math.gcd(values["minibatch_size"], batch)
     return values
+
+
+def _config_of(given: Values, preset: Values) -> Config:
+    """PPO's usual sizes are fitted to the batch that was asked for."""
+    entry = catalog.entry_for(given.get("algorithm", "ppo"), given.get("based_on"))
+    usual = {name: each.default for name, each in SETTINGS.items()} | entry.defaults | preset
+    fitted, values = {}, usual | given
+    if issubclass(entry.config, PPOConfig):
+        batch = values["num_envs"] * values["collect_sequence_length"]
+        fitted["minibatch_size"] = _divisor_near(usual["minibatch_size"], batch)
+    if "envs_per_shard" in preset:
+        fitted["envs_per_shard"] = _divisor_near(usual["envs_per_shard"], values["num_envs"])
+    return Config.from_dict(preset | fitted | given)
+
+
+def _divisor_near(size: int, whole: int) -> int:
+    """Within a factor of two. If there is none, `size` stays, and the config refuses it."""
+    near = [n for n in range(size // 2, 2 * size + 1) if whole % n == 0]
+    return min(near, key=lambda n: abs(math.log(n / size)), default=min(size, whole))

@@ -163,13 +163,15 @@ def _announce(config: Config, devices: Devices, task: Task) -> None:
     console.say(
         f"{config.algorithm.upper() if config.algorithm in ALGORITHMS else config.algorithm} on "
         f"{config.env.env_name}: learning on {devices.description}, simulating with "
-        f"{task.simulator}, batch {config.batch_size:,} ({config.num_envs} envs x "
-        f"{config.collect_sequence_length} steps), "
+        f"{task.simulator}, batch {config.batch_size:,} ({config.num_envs} x "
+        f"{config.collect_sequence_length} steps), minibatch {config.minibatch_size:,}, "
         f"{config.final_env_steps:,} steps in all."
     )
     if config.preset:
-        flags = settings.as_flags(presets.in_force(config.preset, config.to_dict()))
-        console.say(f"Preset {config.preset}: {' '.join(flags) or 'all overridden'}")
+        flags = settings.as_flags(presets.in_force(config.to_dict()))
+        console.say(f"Preset {config.preset}, under your flags: {' '.join(flags)}")
+    elif config.algorithm == "ppo" and (unused := presets.tuned_for(config.env.env_name)):
+        console.say(f"No preset. A new run with --preset={unused} takes the stock task's.")
 
 
 def _connect(stack: contextlib.ExitStack, network: NetworkConfig, config: Config) -> Connection:

@@ -1,5 +1,6 @@
 """Loads the numerical libraries, quietly and set up as each role needs."""
 
+import gc
 import importlib
 import os
 import pathlib
@@ -49,8 +50,16 @@ def hide_accelerators() -> None:
 
 def load(module: str) -> Any:
     """Imports a module that brings TensorFlow with it, which takes seconds."""
-    with logs.quiet_imports():
-        return importlib.import_module(module)
+    if module in sys.modules:
+        return sys.modules[module]
+    # Its objects all stay, so searching them for garbage, now or later, would only take time.
+    gc.disable()
+    try:
+        with logs.quiet_imports():
+            return importlib.import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def run(module: str, function: str, *arguments: Any) -> NoReturn:

@@ -6,7 +6,6 @@ import tensorflow as tf
 
 from distrl.networks.layers import MLP
 
-_MIN_RATE = 0.05
 _MIN_STD = 1e-4
 
 
@@ -23,6 +22,11 @@ class ValueNetwork:
     def variables(self) -> list[tf.Variable]:
         return [*self.network.variables, self._mean, self._std, self._rate]
 
+    @property
+    def spread(self) -> tf.Tensor:
+        """The running standard deviation of returns."""
+        return self._std.read_value()
+
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
         """Values [B] in units of reward, from features [B, width]."""
         return self.normalized(features) * self._std + self._mean
@@ -33,10 +37,12 @@ class ValueNetwork:
     def normalize(self, returns: tf.Tensor) -> tf.Tensor:
         return (returns - self._mean) / self._std
 
-    def rescale(self, returns: tf.Tensor, pooled: Callable[..., tf.Tensor] = tf.identity) -> None:
+    def rescale(
+        self, returns: tf.Tensor, memory: int, pooled: Callable[..., tf.Tensor] = tf.identity
+    ) -> None:
         """Moves the units toward those of `returns`, leaving every predicted value as it was.
 
-        `pooled` averages over the learners that hold equal parts of them.
+        About `memory` batches count. `pooled` averages over learners that hold equal parts of them.
         """
         old_mean, old_std, rate = (v.read_value() for v in (self._mean, self._std, self._rate))
         centre = pooled(tf.reduce_mean(returns))
@@ -50,4 +56,4 @@ class ValueNetwork:
         bias.assign((bias * old_std + old_mean - mean) / std)
         self._mean.assign(mean)
         self._std.assign(std)
-        self._rate.assign(tf.maximum(rate / (1 + rate), _MIN_RATE))  # 1, 1/2, 1/3, ...
+        self._rate.assign(tf.maximum(rate / (1 + rate), 1 / memory))  # 1, 1/2, 1/3, ...

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from distrl.core import settings
+from distrl.core import presets, settings
 from distrl.reporting import curves
 from distrl.reporting.runs import Run
 from distrl.storage.records import Record
@@ -96,9 +96,23 @@ def _groups(runs: list[Run]) -> list[Group]:
     contested = [name for name in names if len(values[name]) > 1]
     if len({_label(first, contested) for first, *_ in members}) == len(members):
         names = contested
+    if implied := {name for name in names if _preset_implies(name, runs)}:
+        names = ["preset", *(name for name in names if name not in implied)]
     fallback = "All runs" if len(members) == 1 else "Other runs"
     groups = [_group(_label(each[0], names) or fallback, each) for each in members]
     return sorted(groups, key=lambda group: _natural(group.label))
+
+
+def _preset_implies(name: str, runs: list[Run]) -> bool:
+    """Whether the runs differ in this setting only as their presets do."""
+    others = []
+    for run in runs:
+        preset = presets.PRESETS.get(show(run.settings.get("preset")), {})
+        if name not in preset:
+            others.append(run.settings)
+        elif show(preset[name]) != show(run.settings.get(name)):
+            return False
+    return len(others) < len(runs) and len(_values(others).get(name, ())) <= 1
 
 
 def _group(label: str, runs: list[Run]) -> Group:

@@ -57,7 +57,7 @@ def load_run(folder: Folder) -> SavedRun | None:
 def upgraded(saved: Record, path: str) -> Record:
     """A config.json of any format, as the newest has it, less the version."""
     require_version(saved["format_version"], FORMAT_VERSION, path)
-    for_ppo = {"value_lambda": None} if "use_gae" in saved else {}
+    for_ppo = {"value_lambda": None, "advantage_floor": 0.0} if "use_gae" in saved else {}
     missing = {name: v for name, v in (IMPLIED | for_ppo).items() if name not in saved}
     return {name: v for name, v in (saved | missing).items() if name != "format_version"}
 
