@@ -59,6 +59,7 @@ def test_a_warm_start_takes_weights_and_normalizer_but_no_optimizer(distrl, fini
     source, warm = newest(finished_run.root), newest(distrl.root)
     for name in ("policy/0/kernel", "policy/log_std", "value/1/kernel"):
         np.testing.assert_array_equal(warm.variables[name], source.variables[name])
+    assert warm.variables["value/target_rate"] == 0.5  # As after any first batch.
     assert warm.observations.size == source.observations.size + 128
     assert warm.variables["soap/decays"][0] == pytest.approx(0.9**8)
     assert distrl.lines("eval.jsonl")[0]["eval_return"] == finished_run.result["eval_return"]

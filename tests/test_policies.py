@@ -129,6 +129,7 @@ def test_what_does_not_fit_is_refused_and_changes_nothing(exports):
         ((good | {"picture": np.full((6, 6), 0.5)}, 0), "holds 0.5, which is no uint8"),
         ((good | {"picture": "text"}, 0), "must be numbers"),
         ((good | {"z": (0, {"number": [np.nan]})}, 0), "z/1/number holds a NaN"),
+        ((good | {"z": (2, good["z"][1])}, 0), "z/0 holds 2, which its space lacks"),
         ((next(exported.steps(slice(None)))[0], [0, 0]), "remembers a batch of 1"),
     ]:
         with pytest.raises(api.DistrlError, match=words):

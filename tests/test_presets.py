@@ -84,8 +84,21 @@ def test_a_batch_that_no_similar_minibatch_fits_is_refused():
         new("--num_envs=47 --collect_sequence_length=47")
 
 
-def test_a_preset_s_shard_becomes_the_nearest_that_fits():
-    assert new("--env_name=Swimmer-v5 --num_envs=22")["envs_per_shard"] == 11
+@pytest.mark.parametrize(
+    ("flags", "minibatch"),
+    [
+        ("--network=lstm --num_envs=30", 320),
+        ("--num_envs=10 --collect_sequence_length=100 --strategy=mirrored --num_replicas=4", 200),
+        ("--algorithm=ddppo --num_envs=14 --collect_sequence_length=75", 350),
+    ],
+)
+def test_the_fitted_minibatch_suits_memories_and_replicas(flags, minibatch):
+    assert new(f"--env_name=CartPole-v1 {flags}")["minibatch_size"] == minibatch
+
+
+@pytest.mark.parametrize(("envs", "shard"), [(24, 8), (22, None), (17, None)])
+def test_a_preset_s_shard_is_left_out_where_it_does_not_fit(envs, shard):
+    assert new(f"--env_name=Swimmer-v5 --num_envs={envs}")["envs_per_shard"] == shard
 
 
 @pytest.mark.parametrize("name", presets.PRESETS)

@@ -131,6 +131,13 @@ def test_a_preset_s_name_stands_for_the_settings_that_it_gave(tmp_path):
     ]
 
 
+def test_a_flag_given_without_a_preset_stays_in_the_label(tmp_path):
+    for name, flags in {"a": {}, "b": {"preset": None, "learning_rate": 0.1}}.items():
+        values = new_config({"env_name": "Hopper-v5"} | flags).to_dict()
+        save(tmp_path / name, **json.loads(json.dumps(values)))
+    assert tasks(tmp_path)[0].groups[0].label == "preset=None, learning_rate=0.1"
+
+
 def test_the_neutral_settings_exist_and_are_documented():
     page = (REPOSITORY / "docs/reports.md").read_text()
     assert [n for n in groups.NEUTRAL_SETTINGS if n not in SETTINGS or f"`{n}`" not in page] == []

@@ -51,8 +51,7 @@ class PolicyGradient(Algorithm):
     policy: StochasticPolicy
     settings: ActorCriticConfig
     recomputes_advantages = False  # Before each epoch, with the values of that moment.
-    return_memory = 20  # Batches over which the spread of returns is taken.
-    advantage_floor = 0.0  # Advantages are divided by at least this share of that spread.
+    advantage_floor = 0.0  # Advantages are divided by at least this share of the returns' spread.
 
     def __init__(self, config: Config, spaces: Spaces) -> None:
         super().__init__(config)
@@ -92,7 +91,7 @@ class PolicyGradient(Algorithm):
         prepared = Prepared(batch, pieces, value, final_value)
 
         advantage, target = self.estimate(prepared)
-        self.value.rescale(target, self.return_memory, self.pooled)
+        self.value.rescale(target, self.pooled)
         unexplained = tf.math.divide_no_nan(
             tf.math.reduce_variance(target - value), tf.math.reduce_variance(target)
         )

@@ -32,8 +32,8 @@ class PPO(PolicyGradient):
         self.recomputes_advantages = usual if wanted is None else wanted
         # Once a task is solved, advantages are tiny and mostly error. Scaled up to a spread of 1,
         # they would drown the entropy bonus, and the policy would lose its noise and its footing.
-        if settings.advantage_floor:
-            self.advantage_floor, self.return_memory = settings.advantage_floor, 1000
+        if settings.advantage_floor and settings.normalize_advantages:
+            self.advantage_floor, self.value.memory = settings.advantage_floor, 1000
         if settings.target_kl:
             self.schedules["learning_rate"] = config.rate_schedule(decays=False)
             self._rate_factor = tf.Variable(1.0, name="rate_factor")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from distrl.core.errors import FatalError
-from distrl.core.spaces import Leaf, Leaves
+from distrl.core.spaces import MASK, Leaf, Leaves
 from distrl.storage.files import open_folder
 from distrl.storage.records import EXPORTS
 
@@ -37,6 +37,7 @@ class Policy:
     def __init__(self, loaded: "LoadedPolicy") -> None:
         self._loaded = loaded
         self._names = loaded.observation.names("observation")
+        self._choices = list(_choices(loaded))
         self._remembers = bool(loaded.state.leaves or loaded.uses_reward)
         self.reset()
 
@@ -54,6 +55,10 @@ class Policy:
         parts = _parts(space.structure, observation, "observation")
         arrays = list(map(_array, parts, space.leaves, self._names))
         batch = self._batch_shape(arrays)
+        for index, low, high in self._choices:
+            if (outside := (arrays[index] < low) | (arrays[index] > high)).any():
+                found = arrays[index][outside][0]
+                raise FatalError(f"{self._names[index]} holds {found}, which its space lacks.")
         count = batch[0] if batch else 1
         if count != len(self._first):
             if self._remembers and not self._first.all():
@@ -107,6 +112,15 @@ class Policy:
         if not np.isfinite(rewards).all():
             raise FatalError(f"reward must be finite, not {reward!r}.")
         return rewards
+
+
+def _choices(loaded: "LoadedPolicy") -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Each discrete leaf's index and bounds. A Box's range is two plain numbers, or None."""
+    space = loaded.observation
+    for index, bounds in enumerate(loaded.description.get("ranges", ())):
+        if bounds and isinstance(bounds[0], list) and space.paths[index] != (MASK,):
+            low, high = np.reshape(bounds, (2, *space.leaves[index].shape))
+            yield index, low, high
 
 
 def _parts(structure: Any, value: Any, name: str) -> Iterator[Any]:

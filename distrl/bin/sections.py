@@ -28,7 +28,7 @@ def for_algorithm(sections: Sections, given: Given) -> Sections:
 
     Those are a preset's once one is named, or a task is.
     """
-    entry = catalog.entry_for(given.get("algorithm", "ppo"), given.get("based_on"))
+    entry = catalog.entry_for(given)
     preset = starting.preset_for(given) if given.keys() & {"env_name", "preset"} else {}
     own = sections_for(entry.but(**preset))
     return own | sections | {"Run": [ROOT_DIR, *own["Run"]]}

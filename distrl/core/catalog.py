@@ -74,8 +74,9 @@ ALGORITHMS = {
 }
 
 
-def entry_for(algorithm: Any, based_on: Any) -> Entry:
+def entry_for(values: dict[str, Any]) -> Entry:
     """The user's own algorithm has the settings of the one that it is based on."""
+    algorithm, based_on = values.get("algorithm", "ppo"), values.get("based_on")
     if isinstance(algorithm, str) and ":" in algorithm:
         flag, name = "based_on", based_on or "ppo"
     elif based_on:

@@ -208,7 +208,7 @@ class Config:
 
     def to_dict(self) -> dict[str, Any]:
         """Every setting under its flag's name, with the defaults that depend on others resolved."""
-        without = catalog.entry_for(self.algorithm, self.based_on).without
+        without = catalog.entry_for(vars(self)).without
         sections = map(settings.values_of, (self, self.env, self.model, self.learning))
         values = {
             name: v for section in sections for name, v in section.items() if name not in without
@@ -230,8 +230,7 @@ class Config:
         values = {name: SETTINGS[name].from_json(value) for name, value in values.items()}
         if values.get("tpu"):
             values.setdefault("strategy", "tpu")
-        algorithm = values.get("algorithm", "ppo")
-        entry = catalog.entry_for(algorithm, values.get("based_on"))
+        algorithm, entry = values.get("algorithm", "ppo"), catalog.entry_for(values)
         for name in values.keys() - _names_for(entry):
             owners = [n for n, other in catalog.ALGORITHMS.items() if name in _names_for(other)]
             raise FatalError(

@@ -34,9 +34,10 @@ def _idle(config: Config) -> Iterator[tuple[str, str]]:
             yield "lambda_value", "--advantage=gae or td_lambda"
         if learning.trains_apart:
             yield "value_pred_loss_coef", "one optimizer for both policy and value"
-    if isinstance(learning, PPOConfig) and not (learning.use_gae and learning.use_td_lambda_return):
-        yield "value_lambda", "--use_gae and --use_td_lambda_return"
-    if isinstance(learning, PPOConfig) and not learning.normalize_advantages:
-        yield "advantage_floor", "--normalize_advantages"
+    if isinstance(learning, PPOConfig):
+        if not (learning.use_gae and learning.use_td_lambda_return):
+            yield "value_lambda", "--use_gae and --use_td_lambda_return"
+        if learning.advantage_floor and not learning.normalize_advantages:
+            yield "advantage_floor", "--normalize_advantages"
     if isinstance(learning, QConfig) and not learning.priority_exponent:
         yield "importance_exponent", "--priority_exponent"

@@ -7,12 +7,7 @@ from distrl.core.env_config import EnvConfig
 Values = dict[str, Any]
 
 # With dense rewards ELU learns sooner than tanh. With sparse ones it may find none.
-_DENSE: Values = {
-    "activation": "elu",
-    "value_fc_layers": (128, 64),
-    "entropy_regularization": 0.0,
-    "advantage_floor": 0.0,  # Where there is always more to gain, it slows the last of it.
-}
+_DENSE: Values = {"activation": "elu", "value_fc_layers": (128, 64), "entropy_regularization": 0.0}
 # A short lambda cuts the advantages' noise, and a long one lets the values see a fall coming.
 _MAY_FALL = _DENSE | {"lambda_value": 0.8, "value_lambda": 0.95}
 _HALF_CHEETAH = _DENSE | {
@@ -53,7 +48,6 @@ _HUMANOID = _MAY_FALL | {
 # A stroke pays off only hundreds of steps later.
 _SWIMMER: Values = {
     "activation": "elu",
-    "advantage_floor": 0.0,
     "discount_factor": 0.999,
     "lambda_value": 0.98,
     "initial_action_std": 1.0,
@@ -68,12 +62,7 @@ _ARM = _DENSE | {
     "initial_action_std": 0.3,
 }
 # Without noise to keep knocking the pole over, the policy forgets how to catch it.
-_POLE: Values = {
-    "entropy_regularization": 0.05,
-    "advantage_floor": 0.0,  # With both, the noise grows too large.
-    "lambda_value": 0.95,
-    "minibatch_size": 512,
-}
+_POLE: Values = {"entropy_regularization": 0.05, "lambda_value": 0.95, "minibatch_size": 512}
 
 _BY_TASK = {
     "HalfCheetah-v5": _HALF_CHEETAH,
@@ -106,7 +95,6 @@ _SCHULMAN17: Values = {
     "entropy_regularization": 0.0,
     "initial_action_std": 0.35,
     "recompute_advantages": False,
-    "advantage_floor": 0.0,
 }
 
 _SCHEDULES = {
@@ -119,8 +107,11 @@ def _name_for(env_name: str) -> str:
     return env_name.partition("-")[0].lower()
 
 
-PRESETS = {_name_for(task): values for task, values in _BY_TASK.items()}
-PRESETS["schulman17"] = _SCHULMAN17
+# The floor keeps up the noise on a task that nobody tuned for. These each have the noise they need.
+PRESETS = {
+    _name_for(name): values | {"advantage_floor": 0.0}
+    for name, values in (_BY_TASK | {"schulman17": _SCHULMAN17}).items()
+}
 
 
 def tuned_for(env_name: str) -> str | None:

@@ -11,6 +11,11 @@ from distrl.ops.moments import Moments
 RECENT_EPISODES = 100
 
 
+def sha256(arrays: Arrays) -> bytes:
+    """Of their bytes, in order of name."""
+    return hashlib.sha256(b"".join(arrays[name].tobytes() for name in sorted(arrays))).digest()
+
+
 @dataclasses.dataclass(frozen=True)
 class Progress:
     """Never changed once made, so any thread may save it while training goes on."""
@@ -51,9 +56,8 @@ class Progress:
 
     @property
     def weights_sha256(self) -> str:
-        """Of the policy's variables, normalizer included, in order of name."""
-        arrays = (self.policy[name].tobytes() for name in sorted(self.policy))
-        return hashlib.sha256(b"".join(arrays)).hexdigest()
+        """Of the policy's variables, normalizer included."""
+        return sha256(self.policy).hex()
 
     def _recent_mean(self, column: int) -> float | None:
         values = self.recent_episodes[:, column]

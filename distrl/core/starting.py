@@ -27,7 +27,7 @@ def preset_for(given: Values) -> Values:
     name = given.get("preset", presets.usual_for(env) if algorithm == "ppo" else None)
     if name is None:
         return {}
-    if not issubclass(catalog.entry_for(algorithm, given.get("based_on")).config, PPOConfig):
+    if not issubclass(catalog.entry_for(given).config, PPOConfig):
         raise FatalError(f"--preset={name} is for PPO, not --algorithm={algorithm}.")
     values = presets.PRESETS[name] | {"preset": name}
 
@@ -37,23 +37,29 @@ def preset_for(given: Values) -> Values:
         values.pop("observation_cutoff", None)
     if "lambda_value" in given:  # It is the value's too, unless that is given its own.
         values.pop("value_lambda", None)
+    if given.get("num_envs", 0) % values.get("envs_per_shard", 1):
+        del values["envs_per_shard"]
     return values
 
 
 def _config_of(given: Values, preset: Values) -> Config:
-    """PPO's usual sizes are fitted to the batch that was asked for."""
-    entry = catalog.entry_for(given.get("algorithm", "ppo"), given.get("based_on"))
-    usual = {name: each.default for name, each in SETTINGS.items()} | entry.defaults | preset
-    fitted, values = {}, usual | given
-    if issubclass(entry.config, PPOConfig):
-        batch = values["num_envs"] * values["collect_sequence_length"]
-        fitted["minibatch_size"] = _divisor_near(usual["minibatch_size"], batch)
-    if "envs_per_shard" in preset:
-        fitted["envs_per_shard"] = _divisor_near(usual["envs_per_shard"], values["num_envs"])
-    return Config.from_dict(preset | fitted | given)
+    """PPO takes the minibatch nearest to its usual one that the other settings allow."""
+    choices, errors = [] if "minibatch_size" in given else _minibatches(preset | given), []
+    for minibatch in choices or [{}]:
+        try:
+            return Config.from_dict(preset | minibatch | given)
+        except FatalError as error:
+            errors.append(error)
+    raise errors[0]
 
 
-def _divisor_near(size: int, whole: int) -> int:
-    """Within a factor of two. If there is none, `size` stays, and the config refuses it."""
-    near = [n for n in range(size // 2, 2 * size + 1) if whole % n == 0]
-    return min(near, key=lambda n: abs(math.log(n / size)), default=min(size, whole))
+def _minibatches(values: Values) -> list[Values]:
+    """Divisors of PPO's batch within a factor of two of its minibatch, the nearest first."""
+    entry = catalog.entry_for(values)
+    values = {name: each.default for name, each in SETTINGS.items()} | entry.defaults | values
+    if not issubclass(entry.config, PPOConfig):
+        return []
+    batch = values["num_envs"] * values["collect_sequence_length"]
+    usual = min(values["minibatch_size"], batch)
+    sizes = (n for n in range(usual // 2 or 1, 2 * usual + 1) if batch % n == 0)
+    return [{"minibatch_size": n} for n in sorted(sizes, key=lambda n: abs(math.log(n / usual)))]

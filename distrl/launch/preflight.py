@@ -12,8 +12,8 @@ from distrl.storage import checkpoints, records
 from distrl.storage.files import Folder
 from distrl.storage.records import Record, SavedRun
 
-_LAYERS = {"actor_fc_layers", "value_fc_layers", "shared_fc_layers"}
-_LAYER_SETTINGS = _LAYERS | {"activation", "observation_cutoff"}
+_LAYER_SETTINGS = {"actor_fc_layers", "value_fc_layers", "shared_fc_layers"}
+_LAYER_SETTINGS |= {"activation", "observation_cutoff"}
 # By what ended a run: the words for it, and how to go on.
 _ENDINGS = {
     "budget": ("", "raise the budget"),

@@ -15,6 +15,7 @@ from distrl.storage import checkpoints
 from distrl.storage.files import open_folder
 
 _UNSEEN_IN_SHAPES = {"activation", "observation_cutoff", "min_q_value", "max_q_value"}
+_PACE = "value/target_rate"  # It starts anew, so that the values' units follow the new rewards.
 
 
 def apply(config: ModelConfig, algorithm: Algorithm) -> Moments | None:
@@ -62,7 +63,7 @@ def _load_run(path: str, algorithm: Algorithm) -> Moments:
             )
     for variable in algorithm.network_variables:
         value = source.variables.get(name_of(variable))
-        if value is not None and value.shape == variable.shape:
+        if value is not None and value.shape == variable.shape and name_of(variable) != _PACE:
             variable.assign(value)
     console.say(f"Starting from the weights of {path} at {source.env_steps:,} steps.")
     return source.observations

@@ -14,6 +14,7 @@ class ValueNetwork:
 
     def __init__(self, network: MLP) -> None:
         self.network = network
+        self.memory = 20  # About how many batches the units are taken over.
         self._mean = tf.Variable(0.0, name="value/target_mean")
         self._std = tf.Variable(1.0, name="value/target_std")
         self._rate = tf.Variable(1.0, name="value/target_rate")
@@ -37,12 +38,10 @@ class ValueNetwork:
     def normalize(self, returns: tf.Tensor) -> tf.Tensor:
         return (returns - self._mean) / self._std
 
-    def rescale(
-        self, returns: tf.Tensor, memory: int, pooled: Callable[..., tf.Tensor] = tf.identity
-    ) -> None:
+    def rescale(self, returns: tf.Tensor, pooled: Callable[..., tf.Tensor] = tf.identity) -> None:
         """Moves the units toward those of `returns`, leaving every predicted value as it was.
 
-        About `memory` batches count. `pooled` averages over learners that hold equal parts of them.
+        `pooled` averages over the learners that hold equal parts of them.
         """
         old_mean, old_std, rate = (v.read_value() for v in (self._mean, self._std, self._rate))
         centre = pooled(tf.reduce_mean(returns))
@@ -56,4 +55,4 @@ class ValueNetwork:
         bias.assign((bias * old_std + old_mean - mean) / std)
         self._mean.assign(mean)
         self._std.assign(std)
-        self._rate.assign(tf.maximum(rate / (1 + rate), 1 / memory))  # 1, 1/2, 1/3, ...
+        self._rate.assign(tf.maximum(rate / (1 + rate), 1 / self.memory))  # 1, 1/2, 1/3, ...

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from distrl.core import presets, settings
+from distrl.core.config import Config
 from distrl.reporting import curves
 from distrl.reporting.runs import Run
 from distrl.storage.records import Record
@@ -104,15 +105,13 @@ def _groups(runs: list[Run]) -> list[Group]:
 
 
 def _preset_implies(name: str, runs: list[Run]) -> bool:
-    """Whether the runs differ in this setting only as their presets do."""
-    others = []
-    for run in runs:
-        preset = presets.PRESETS.get(show(run.settings.get("preset")), {})
-        if name not in preset:
-            others.append(run.settings)
-        elif show(preset[name]) != show(run.settings.get(name)):
-            return False
-    return len(others) < len(runs) and len(_values(others).get(name, ())) <= 1
+    """Whether a preset has this setting, and each run its preset's value or else PPO's default."""
+    defaults = Config.from_dict({}).to_dict()
+    taken = [presets.PRESETS.get(show(run.settings.get("preset")), {}) for run in runs]
+    return any(name in preset for preset in taken) and all(
+        name not in run.settings or show(run.settings[name]) == show((defaults | preset)[name])
+        for run, preset in zip(runs, taken, strict=True)
+    )
 
 
 def _group(label: str, runs: list[Run]) -> Group:

@@ -4,7 +4,6 @@ The chief runs the run. It hands each follower its sequences, and checks its var
 """
 
 import functools
-import hashlib
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
@@ -17,7 +16,7 @@ from distrl.core.environment import Arrays
 from distrl.core.errors import FatalError
 from distrl.core.group import Seat
 from distrl.core.policy import NamedVariables
-from distrl.core.progress import Progress
+from distrl.core.progress import Progress, sha256
 from distrl.core.sequence import Sequence
 from distrl.ops.loops import each
 from distrl.ops.moments import Moments
@@ -81,7 +80,7 @@ class Chief(Trainer):
         after = trained.progress
         for pipe in self._pipes:
             _send(pipe, after.observations._asdict())
-        digest = _digest(after.variables)
+        digest = sha256(after.variables)
         for rank, pipe in enumerate(self._pipes, start=1):
             if pipe.recv_bytes() != digest:
                 raise FatalError(
@@ -104,7 +103,7 @@ def follow(
         metrics = update(update.example.with_columns(columns), *columns["position"].tolist())
         moments = _receive(pipe)
         algorithm.after_update(Moments(int(moments.pop("size")), **moments), metrics)
-        pipe.send_bytes(_digest(variables.read()))
+        pipe.send_bytes(sha256(variables.read()))
 
 
 def _parts(batch: Sequence, count: int) -> list[Sequence]:
@@ -112,10 +111,6 @@ def _parts(batch: Sequence, count: int) -> list[Sequence]:
     return [
         each(lambda column, i=i: np.split(column, count, axis=1)[i], batch) for i in range(count)
     ]
-
-
-def _digest(variables: Arrays) -> bytes:
-    return hashlib.sha256(b"".join(array.tobytes() for array in variables.values())).digest()
 
 
 def _send(pipe: Connection, values: dict[str, Any]) -> None:

@@ -211,7 +211,7 @@ def _is_faster_without_xla(algorithm: Algorithm) -> bool:
     With replay the actors leave cores idle, on which large products can run side by side.
     """
     config = algorithm.config
-    shapes = [variable.shape for variable in algorithm.variables if "CPU" in variable.device]
+    shapes = [v.shape for v in algorithm.network_variables if "CPU" in v.device]
     product = config.minibatch_size * max((shape.num_elements() for shape in shapes), default=0)
     return any(shape.rank > 3 for shape in shapes) or (config.replays and product >= _LARGE_PRODUCT)
 
