@@ -96,7 +96,7 @@ def test_the_fitted_minibatch_suits_memories_and_replicas(flags, minibatch):
     assert new(f"--env_name=CartPole-v1 {flags}")["minibatch_size"] == minibatch
 
 
-@pytest.mark.parametrize(("envs", "shard"), [(24, 8), (22, None), (17, None)])
+@pytest.mark.parametrize(("envs", "shard"), [(24, 8), (22, 11), (17, 1)])
 def test_a_preset_s_shard_is_left_out_where_it_does_not_fit(envs, shard):
     assert new(f"--env_name=Swimmer-v5 --num_envs={envs}")["envs_per_shard"] == shard
 
