@@ -33,6 +33,7 @@ def config(*flags):
         ("--learning_rate=0", "--learning_rate must be above 0, not 0.0"),
         ("--learning_rate=nan", "must be a finite number"),
         ("--discount_factor=1.5", "at most 1"),
+        ("--discount_schedule=linear(0.9,1.1)", "at most 1"),
         ("--num_envs=many", "must be a whole number, not 'many'"),
         ("--actor_fc_layers=64,0", "at least 1, not 64,0"),
         ("--strategy=fast", "one of default, mirrored, tpu"),
@@ -83,6 +84,7 @@ def test_bad_environments_are_refused_with_the_nearest_name(name, words):
         ("--algorithm=dqn --n_step=50", "longer than a sequence"),
         ("--nouse_gae --value_lambda=0.5", "--value_lambda does nothing without --use_gae"),
         ("--nonormalize_advantages --advantage_floor=1", "without --normalize_advantages"),
+        ("--discount_schedule=0.9 --discount_factor=0.8", "without --discount_schedule=none"),
         ("--network=lstm --memory_length=8", "without --network=transformer"),
     ],
 )

@@ -145,6 +145,12 @@ def test_every_setting_of_the_update_changes_it():
     assert (distances + np.eye(len(changes)) > 1e-3).all()
 
 
+def test_a_scheduled_discount_acts_as_the_plain_one_of_that_moment():
+    scheduled = weights_after_one_iteration(make(discount_schedule="linear(0.5, 1)"))
+    plain = weights_after_one_iteration(make(discount_factor=0.5))
+    np.testing.assert_allclose(scheduled, plain, atol=1e-5)
+
+
 def replica_report(count, network):
     """Runs in a process of its own, since devices can be set up only once."""
     from distrl.launch.devices import open_devices
@@ -152,7 +158,7 @@ def replica_report(count, network):
     settings = {"strategy": "mirrored", "num_replicas": count}
     strategy = open_devices(Config.from_dict(SMALL | settings)).strategy
     with strategy.scope():
-        ppo = make(network=network, train_sequence_length=4)
+        ppo = make(network=network, train_sequence_length=4, discount_schedule="0.99")
     weights = weights_after_one_iteration(ppo, strategy)
     copies = [strategy.experimental_local_results(variable) for variable in ppo.variables]
     graph = Update(ppo, strategy, batch_from(ppo.policy)).program.graph

@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import pytest
 
@@ -55,10 +56,17 @@ def test_ant_s_contact_forces_are_ignored_only_where_they_are_known_to_be(flags)
 
 
 def test_a_flag_overrides_its_own_setting_alone_even_with_the_usual_default():
-    values = new("--env_name=Hopper-v5 --discount_factor=0.99 --initial_action_std=none")
+    values = new("--env_name=Ant-v5 --discount_factor=0.99 --initial_action_std=none")
     changed = {"discount_factor": 0.99, "initial_action_std": None}
-    assert values == new("--env_name=Hopper-v5") | changed
-    assert presets.in_force(values) == presets.PRESETS["hopper"] | changed
+    assert values == new("--env_name=Ant-v5") | changed
+    assert presets.in_force(values) == presets.PRESETS["ant"] | changed
+
+
+def test_a_plain_value_wins_over_a_preset_s_schedule():
+    values = new("--env_name=Hopper-v5 --discount_factor=0.9")
+    shown = presets.in_force(values)
+    assert values["discount_schedule"] is None
+    assert (shown["discount_factor"], "discount_schedule" in shown) == (0.9, False)
 
 
 def test_a_schedule_is_shown_in_place_of_the_value_that_it_replaces():
@@ -147,7 +155,9 @@ def test_a_run_keeps_its_settings_when_the_preset_changes(tmp_path, monkeypatch)
 def test_a_run_prints_what_it_took_from_its_preset_and_saves_it(finished_run, distrl):
     saved = json.loads((finished_run.root / "config.json").read_text())
     (line,) = [x for x in finished_run.first.stdout.splitlines() if x.startswith("Preset hopper, ")]
-    assert f"--discount_factor={saved['discount_factor']}" in line.split()
+    assert f"--discount_schedule={saved['discount_schedule']}" in shlex.split(line)
+    discounts = [each["discount"] for each in finished_run.lines()]
+    assert discounts[0] == 0.99 and discounts == sorted(set(discounts))
     again = distrl.start("train", f"--root_dir={finished_run.root}", "--preset=none")
     again.refused("--preset cannot change mid-run")
 

@@ -80,7 +80,7 @@ class PolicyGradient(Algorithm):
     def advantages(self, prepared: Prepared, lambda_value: float) -> tf.Tensor:
         """By GAE."""
         batch, _, value, final_value = prepared
-        discount = float(self.settings.discount_factor)
+        discount = self.current.get("discount", float(self.settings.discount_factor))
         return generalized_advantages(
             Outcomes.of(batch), value, final_value, discount, lambda_value
         )

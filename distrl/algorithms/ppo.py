@@ -28,6 +28,8 @@ class PPO(PolicyGradient):
         clip = settings.importance_ratio_clipping
         self.schedules["clip_range"] = config.schedule("clip_schedule", clip)
         self._clips = bool(settings.clip_schedule or clip)
+        if settings.discount_schedule:
+            self.schedules["discount"] = config.schedule("discount_schedule", None)
         wanted, usual = settings.recompute_advantages, not self.policy.encoder.images
         self.recomputes_advantages = usual if wanted is None else wanted
         # Once a task is solved, advantages are tiny and mostly error. Scaled up to a spread of 1,

@@ -48,6 +48,7 @@ class Algorithm(abc.ABC):
         self.config = config
         # For `prepare`: the mean of a value over the learners, where each has part of the batch.
         self.pooled: Callable[[tf.Tensor], tf.Tensor] = tf.identity
+        self.current: Tensors = {}  # For `prepare` and `samples`: the scheduled values.
 
     @property
     def variables(self) -> list[tf.Variable]:

@@ -14,7 +14,9 @@ def check(config: "Config") -> None:
     _check_batch(config)
     for name in config.to_dict():
         if name.endswith("_schedule"):
-            config.schedule(name, "0")
+            ceiling = config.schedule(name, "0").ceiling
+            if name == "discount_schedule" and ceiling > 1:
+                raise FatalError(f"--{name} must be at most 1, and may reach {ceiling:g}.")
     if config.total_env_steps and config.num_iterations:
         raise FatalError("Give --total_env_steps or --num_iterations, not both.")
     if config.eval_video and not config.eval_interval:

@@ -37,6 +37,8 @@ def _idle(config: Config) -> Iterator[tuple[str, str]]:
     if isinstance(learning, PPOConfig):
         if not (learning.use_gae and learning.use_td_lambda_return):
             yield "value_lambda", "--use_gae and --use_td_lambda_return"
+        if learning.discount_schedule:
+            yield "discount_factor", "--discount_schedule=none"
         if learning.advantage_floor and not learning.normalize_advantages:
             yield "advantage_floor", "--normalize_advantages"
     if isinstance(learning, QConfig) and not learning.priority_exponent:

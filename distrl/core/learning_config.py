@@ -88,6 +88,7 @@ class PPOConfig(ActorCriticConfig):
     num_epochs: int = setting(5, "Passes over each batch.", at_least=1)
     importance_ratio_clipping: float = setting(0.2, "Clip range; 0 is off.", at_least=0)
     clip_schedule: str | None = setting(None, "A schedule in its place.", rare=True)
+    discount_schedule: str | None = setting(None, "In place of discount_factor.", rare=True)
     target_kl: float | None = setting(
         None, "Adapt the rate to keep updates this large.", above=0, fixed=True, rare=True
     )

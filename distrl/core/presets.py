@@ -15,10 +15,11 @@ _HALF_CHEETAH = _DENSE | {
     "learning_rate": 5e-4,
     "initial_action_std": 0.4,
 }
-# With less noise, a hopper may settle for standing still.
+# A hopper that looks far ahead from the start may settle for standing still, and one that never
+# does, for diving forward.
 _HOPPER = _MAY_FALL | {
     "entropy_regularization": 0.005,
-    "discount_factor": 0.995,
+    "discount_schedule": "linear(0.99,0.997,1.5e5)",
     "learning_rate": 1.3e-3,
     "initial_action_std": 0.9,
 }
@@ -100,6 +101,7 @@ _SCHULMAN17: Values = {
 _SCHEDULES = {
     "learning_rate": "learning_rate_schedule",
     "entropy_regularization": "entropy_schedule",
+    "discount_factor": "discount_schedule",
 }
 
 
@@ -125,7 +127,7 @@ def usual_for(env: EnvConfig) -> str | None:
 
 
 def in_force(values: Values) -> Values:
-    """What a run has for the settings of its preset, or for a schedule that replaces one."""
-    replaced = {name: schedule for name, schedule in _SCHEDULES.items() if values[schedule]}
+    """What a run has for the settings of its preset, each as a schedule or a plain value."""
+    replaced = dict(pair if values[pair[1]] else pair[::-1] for pair in _SCHEDULES.items())
     names = (replaced.get(name, name) for name in PRESETS[values["preset"]])
     return {name: values[name] for name in names}

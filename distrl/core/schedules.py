@@ -36,6 +36,11 @@ class Schedule:
         lines = map(np.transpose, self.factors)
         return math.prod(float(np.interp(env_steps, steps, values)) for steps, values in lines)
 
+    @property
+    def ceiling(self) -> float:
+        """No value is above this."""
+        return math.prod(max(value for _, value in points) for points in self.factors)
+
 
 def _points(factor: str, final_env_steps: int) -> _Points:
     call = re.fullmatch(r"(\w+)\((.*)\)", factor)

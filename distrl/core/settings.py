@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import shlex
 import typing
 from collections.abc import Iterator
 from typing import Any
@@ -127,7 +128,7 @@ def show(value: Any) -> str:
 
 
 def as_flags(values: dict[str, Any]) -> list[str]:
-    return [f"--{name}={show(value)}" for name, value in values.items()]
+    return [f"--{name}={shlex.quote(show(value))}" for name, value in values.items()]
 
 
 def _integer(text: str) -> int:

@@ -34,7 +34,7 @@ def generalized_advantages(
     outcomes: Outcomes,
     value: tf.Tensor,
     final_value: tf.Tensor,
-    discount: float,
+    discount: float | tf.Tensor,
     lambda_value: float,
 ) -> tf.Tensor:
     """GAE (Schulman et al., 2016): A[t] = delta[t] + discount * lambda * A[t + 1].
@@ -95,7 +95,7 @@ def n_step_returns(outcomes: Outcomes, discount: float, n: int) -> NStep:
 
 
 def _errors(
-    outcomes: Outcomes, value: tf.Tensor, final_value: tf.Tensor, discount: float
+    outcomes: Outcomes, value: tf.Tensor, final_value: tf.Tensor, discount: float | tf.Tensor
 ) -> tf.Tensor:
     outcomes.reward.shape.assert_has_rank(2)
     next_value = outcomes.following(value, final_value)

@@ -121,6 +121,7 @@ class Update:
     def _iterate(
         self, batch: Sequence, orders: tf.Tensor, seeds: tf.Tensor, scheduled: Tensors
     ) -> Tensors:
+        self._algorithm.current = scheduled
         prepared, batch_metrics = self._on_replicas(self._prepare, batch)
 
         def epoch(objectives: list[Objective], number: tf.Tensor) -> Tensors:

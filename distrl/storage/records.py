@@ -26,6 +26,7 @@ IMPLIED: dict[str, Any] = {
     "preset": None,
     "observation_cutoff": None,
 }
+_IMPLIED_FOR_PPO = {"value_lambda": None, "discount_schedule": None, "advantage_floor": 0.0}
 
 Record = dict[str, Any]
 
@@ -57,7 +58,7 @@ def load_run(folder: Folder) -> SavedRun | None:
 def upgraded(saved: Record, path: str) -> Record:
     """A config.json of any format, as the newest has it, less the version."""
     require_version(saved["format_version"], FORMAT_VERSION, path)
-    for_ppo = {"value_lambda": None, "advantage_floor": 0.0} if "use_gae" in saved else {}
+    for_ppo = _IMPLIED_FOR_PPO if "use_gae" in saved else {}
     missing = {name: v for name, v in (IMPLIED | for_ppo).items() if name not in saved}
     return {name: v for name, v in (saved | missing).items() if name != "format_version"}
 
