@@ -15,12 +15,13 @@ _HALF_CHEETAH = _DENSE | {
     "learning_rate": 5e-4,
     "initial_action_std": 0.4,
 }
-# A hopper that looks far ahead from the start may settle for standing still, and one that never
-# does, for diving forward.
+# A hopper that looks too far ahead, or too soon, settles for standing still. With too little
+# foresight or noise it dives forward.
 _HOPPER = _MAY_FALL | {
-    "entropy_regularization": 0.005,
-    "discount_schedule": "linear(0.99,0.997,1.5e5)",
-    "learning_rate": 1.3e-3,
+    "entropy_regularization": 0.01,
+    "lambda_value": 0.85,
+    "discount_schedule": "linear(0.99,0.995,1.5e5)",
+    "learning_rate": 9e-4,
     "initial_action_std": 0.9,
 }
 _WALKER = _MAY_FALL | {
