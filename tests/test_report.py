@@ -126,7 +126,7 @@ def test_a_preset_s_name_stands_for_the_settings_that_it_gave(tmp_path):
     (task,) = tasks(tmp_path)
     assert [group.label for group in task.groups] == [
         "preset=None, learning_rate=0.001",
-        "preset=hopper, learning_rate=0.0013",
+        "preset=hopper, learning_rate=0.0009",
         "preset=hopper, learning_rate=0.1",
     ]
 

@@ -61,7 +61,8 @@ _SOLO_MARKS = {
     "InvertedDoublePendulum-v5": 4000,
 }
 WORKLOADS = (
-    *(Workload(name, task, ("sbx",)) for name in ("classic", "wide") for task in _RUNNERS),
+    *(Workload("classic", task, ("sbx",)) for task in _RUNNERS),
+    *(Workload("wide", task, ("sbx",), large_network=True) for task in _RUNNERS),
     Workload("default", _CHEETAH, ("sbx",)),
     Workload("schulman17", _CHEETAH, ("tf_agents",)),
     Workload("cartpole", _CARTPOLE, ("sbx", "sb3")),

@@ -11,13 +11,12 @@ from experiments.results_page.sources import NAMES, Row, comparisons, short
 
 _STEPS, _SECS = 0, 1  # Places in a point of a curve.
 _COLUMNS = 3
-_RUNNERS = 5  # The tasks that come first, and have a peer.
 
 
 def draw(folder: pathlib.Path) -> None:
     pairs = comparisons("time_to_return", "ppo_return")
     with canvas.styled():
-        by_time = _grid(pairs[:_RUNNERS], _SECS, "Seconds from launch")
+        by_time = _grid([pair for pair in pairs if pair[1]], _SECS, "Seconds from launch")
         by_steps = _grid([(ours, None) for ours, _ in pairs], _STEPS, "Env steps")
         (folder / "by_time.png").write_bytes(canvas.save(by_time, "png"))
         (folder / "by_steps.png").write_bytes(canvas.save(by_steps, "png"))
