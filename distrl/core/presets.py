@@ -99,7 +99,7 @@ _SCHULMAN17: Values = {
     "recompute_advantages": False,
 }
 
-_SCHEDULES = {
+SCHEDULES = {
     "learning_rate": "learning_rate_schedule",
     "entropy_regularization": "entropy_schedule",
     "discount_factor": "discount_schedule",
@@ -129,6 +129,8 @@ def usual_for(env: EnvConfig) -> str | None:
 
 def in_force(values: Values) -> Values:
     """What a run has for the settings of its preset, each as a schedule or a plain value."""
-    replaced = dict(pair if values[pair[1]] else pair[::-1] for pair in _SCHEDULES.items())
+    replaced = {}
+    for plain, schedule in SCHEDULES.items():
+        replaced[plain] = replaced[schedule] = schedule if values[schedule] else plain
     names = (replaced.get(name, name) for name in PRESETS[values["preset"]])
     return {name: values[name] for name in names}

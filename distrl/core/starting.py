@@ -37,8 +37,8 @@ def preset_for(given: Values) -> Values:
         values.pop("observation_cutoff", None)
     if "lambda_value" in given:  # It is the value's too, unless that is given its own.
         values.pop("value_lambda", None)
-    if "discount_factor" in given:
-        values.pop("discount_schedule", None)
+    for plain in presets.SCHEDULES.keys() & given:
+        values.pop(presets.SCHEDULES[plain], None)
     if given.get("num_envs", 0) % values.get("envs_per_shard", 1):
         del values["envs_per_shard"]
     return values
