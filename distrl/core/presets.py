@@ -13,6 +13,7 @@ _MAY_FALL = _DENSE | {"lambda_value": 0.8, "value_lambda": 0.95}
 _HALF_CHEETAH = _DENSE | {
     "discount_factor": 0.985,
     "learning_rate": 5e-4,
+    "importance_ratio_clipping": 0.3,
     "initial_action_std": 0.4,
 }
 # A hopper that looks too far ahead, or too soon, settles for standing still. With too little
@@ -103,6 +104,7 @@ SCHEDULES = {
     "learning_rate": "learning_rate_schedule",
     "entropy_regularization": "entropy_schedule",
     "discount_factor": "discount_schedule",
+    "importance_ratio_clipping": "clip_schedule",
 }
 
 
