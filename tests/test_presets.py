@@ -69,9 +69,10 @@ def test_a_plain_value_wins_over_a_preset_s_schedule():
     assert (shown["discount_factor"], "discount_schedule" in shown) == (0.9, False)
 
 
-def test_a_schedule_is_shown_in_place_of_the_value_that_it_replaces():
-    shown = presets.in_force(new("--env_name=Hopper-v5 --learning_rate_schedule=3e-4"))
-    assert (shown["learning_rate_schedule"], "learning_rate" in shown) == ("3e-4", False)
+@pytest.mark.parametrize(("plain", "schedule"), presets.SCHEDULES.items())
+def test_a_schedule_is_shown_in_place_of_the_value_that_it_replaces(plain, schedule):
+    shown = presets.in_force(new(f"--env_name=HalfCheetah-v5 --{schedule}=0.1"))
+    assert (shown[schedule], plain in shown) == ("0.1", False)
 
 
 def test_a_task_without_a_version_gets_its_preset():
