@@ -52,7 +52,8 @@ def _args_in(flagfile: Path) -> list[str]:
 
 
 _CHEETAH, _CARTPOLE = "HalfCheetah-v5", "CartPole-v1"
-_RUNNERS = (_CHEETAH, "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v5")
+_COSTLY = ("Ant-v5", "Humanoid-v5")
+_RUNNERS = (_CHEETAH, "Hopper-v5", "Walker2d-v5", *_COSTLY)
 _RL_GAMES_MARKS = {"Hopper-v5": 2500, "Walker2d-v5": 3000, "Ant-v5": 3000, "Humanoid-v5": 4000}
 _SOLO_MARKS = {
     "Swimmer-v5": 280,
@@ -63,6 +64,8 @@ _SOLO_MARKS = {
 WORKLOADS = (
     *(Workload("classic", task, ("sbx",)) for task in _RUNNERS),
     *(Workload("wide", task, ("sbx",), large_network=True) for task in _RUNNERS),
+    *(Workload("classic_still", task, ("sbx",)) for task in _COSTLY),
+    *(Workload("wide_still", task, ("sbx",), large_network=True) for task in _COSTLY),
     Workload("default", _CHEETAH, ("sbx",)),
     Workload("schulman17", _CHEETAH, ("tf_agents",)),
     Workload("cartpole", _CARTPOLE, ("sbx", "sb3")),

@@ -44,7 +44,7 @@ def parse_flags(description: str) -> argparse.Namespace:
     parser.add_argument("--learning_rate", type=float, default=3e-4)
     parser.add_argument("--discount_factor", type=float, default=0.99)
     parser.add_argument("--lambda_value", type=float, default=0.95)
-    parser.add_argument("--initial_action_std", type=float, default=1.0)
+    parser.add_argument("--initial_action_std", type=float, default=None)  # In half ranges.
     parser.add_argument("--race", action="store_true", default=False)  # See `sbx_runner`.
     parser.add_argument("--samples_per_insert", type=float)
     for name in _WHOLE_NUMBERS:

@@ -26,6 +26,7 @@ def _ppo(args: argparse.Namespace, env: VecEnv) -> BaseAlgorithm:
     else:
         env = vec_envs.normalized(env)
     decaying = LinearSchedule(args.learning_rate, 0, 1)
+    std = args.initial_action_std * env.action_space.high[0] if args.initial_action_std else 1.0
     model = sbx.PPO(
         "MlpPolicy",
         env,
@@ -38,7 +39,7 @@ def _ppo(args: argparse.Namespace, env: VecEnv) -> BaseAlgorithm:
         policy_kwargs={
             "net_arch": {"pi": args.actor_fc_layers, "vf": args.value_fc_layers},
             "activation_fn": flax.linen.tanh,
-            "log_std_init": math.log(args.initial_action_std),
+            "log_std_init": math.log(std),
             "ortho_init": args.race,
         },
         seed=args.seed,

@@ -22,6 +22,8 @@ _BEST_KNOWN = {
 _WORK = {
     "classic": "PPO, 10 epochs of minibatches of 64",
     "wide": "PPO, 4 epochs of 1,024",
+    "classic_still": "`classic`, with the same fixed policy",
+    "wide_still": "`wide`, likewise",
     "default": "PPO, 5 epochs of 256",
     "schulman17": "PPO, one environment",
     "cartpole": "PPO with Adam, 5 epochs of 256",
