@@ -166,7 +166,7 @@ def waits() -> Table:
 def memory() -> Table:
     yield ["Process", "Peak", "Growth"]
     for row in load("memory")["results"][0]["processes"]:
-        if row["name"] != "sh":
+        if row["name"] not in ("sh", "python"):  # Helpers of a few MB.
             yield [row["name"], f"{row['peak_mb']:.0f} MB", f"{row['growth_mb']:+.1f} MB"]
 
 
