@@ -15,7 +15,7 @@ demo: install
 	$(VENV)/bin/distrl eval --root_dir=runs/demo
 
 test: install
-	$(VENV)/bin/pytest --numprocesses=2 --dist=worksteal $(PYTEST_FLAGS)
+	$(VENV)/bin/pytest --numprocesses=$$(nproc) --maxprocesses=8 --dist=worksteal $(PYTEST_FLAGS)
 
 # mypy lives outside the project's environment, where TF-Agents pins typing-extensions too low.
 lint: install $(TOOLS)/installed

@@ -23,8 +23,10 @@ from experiments import running
 from experiments.running import distrl
 
 _OUTPUT = flags.DEFINE_string("output", "experiments/results/waits.json", "File for the result.")
+_TESTS = flags.DEFINE_bool("tests", False, "Time `make test` instead.")
 _ITERATIONS = 3
 _TIMEOUT_SECS = 120
+_TESTS_TIMEOUT_SECS = 3600
 
 
 class Size(NamedTuple):
@@ -117,6 +119,10 @@ def measure(size: Size, root: pathlib.Path) -> dict[str, float]:
 
 
 def main(_: list[str]) -> None:
+    if _TESTS.value:
+        secs = timed(subprocess.check_call, ["timeout", str(_TESTS_TIMEOUT_SECS), "make", "test"])
+        running.record(_OUTPUT.value, "test_secs", secs)
+        return
     for name, size in SIZES.items():
         with tempfile.TemporaryDirectory(prefix="distrl-") as folder:
             print(name, secs := measure(size, pathlib.Path(folder, "run")), flush=True)

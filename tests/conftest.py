@@ -1,3 +1,4 @@
+import gc
 import os
 
 import hypothesis
@@ -12,6 +13,10 @@ hypothesis.settings.register_profile(
     "quick", derandomize=True, max_examples=30, deadline=None, database=None
 )
 hypothesis.settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Spares every later collection a search through TensorFlow's modules.
 
 
 @pytest.fixture

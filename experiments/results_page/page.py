@@ -28,6 +28,7 @@ def _figures() -> dict[str, str]:
     return {
         "machine": machine.format(**load("time_to_return")["machine"]),
         "memory_version": load("memory")["versions"]["distrl"]["distrl"],
+        "test_minutes": f"{load('waits')['test_secs'] / 60:.0f}",
         "times_raw_size": f"{load('scaling')['replay']['times_raw_size']:.1f}",
         "soak": f"{soak['total_faults']} faults in {len(soak['runs'])} runs ("
         + ", ".join(f"{name}: {count}" for name, count in faults.items())

@@ -157,7 +157,7 @@ def marks() -> Table:
 
 
 def waits() -> Table:
-    sizes = load("waits")
+    sizes = {name: load("waits")[name] for name in ("small", "large")}
     yield ["Wait", *map(str.capitalize, sizes)]
     for key, name in _WAITS.items():
         yield [name, *(f"{size['secs'][key]:.2g} s" for size in sizes.values())]
