@@ -123,7 +123,7 @@ def test_a_lambda_that_is_given_is_the_value_s_too():
 
 def test_the_help_for_a_task_shows_its_preset(distrl):
     shown = distrl.start("train", "--help", "--env_name=Swimmer-v5").wait().stdout.split()
-    assert {"--preset=swimmer", "--discount_factor=0.999"} <= set(shown)
+    assert {"--preset=swimmer", "--discount_factor=0.999", "--activation=elu"} <= set(shown)
 
 
 def test_schulman17_leaves_none_of_distrl_s_own_choices():
@@ -165,5 +165,5 @@ def test_a_run_prints_what_it_took_from_its_preset_and_saves_it(finished_run, di
 
 @pytest.mark.parametrize("name", presets.PRESETS)
 def test_the_docs_list_each_preset_as_it_is(name):
-    flags = " ".join(settings.as_flags(presets.PRESETS[name]))
+    flags = settings.as_typed(presets.PRESETS[name])
     assert f"| `{name}` | `{flags}` |" in (REPOSITORY / "docs/presets.md").read_text()

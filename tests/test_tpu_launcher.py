@@ -73,12 +73,15 @@ def cloud(tmp_path):
 
 def test_a_run_installs_beside_the_images_tensorflow_trains_and_deletes_its_vm(cloud, tmp_path):
     (tmp_path / "flags").write_text("--actor_fc_layers=32,32\n--nouse_gae\n--minibatch_size=None\n")
-    output = cloud.launch("--spot", "--", f"--flagfile={tmp_path}/flags", "--total_env_steps=1e6")
+    awkward = ('--env_kwargs={"frame_skip": 4}', "--clip_schedule=linear(0.2, 0)")
+    flags = (f"--flagfile={tmp_path}/flags", "--total_env_steps=1e6", *awkward)
+    output = cloud.launch("--spot", "--", *flags)
 
     (train,) = cloud.calls("train")
     assert set(train["arguments"]) == {
         *("--tpu=local", "--root_dir=gs://fake/run", "--total_env_steps=1000000"),
         *("--actor_fc_layers=32,32", "--use_gae=false", "--minibatch_size=None"),
+        *awkward,
     }
     assert train["libtpu"] == "/lib/libtpu.so" and train["key"] is None
     (pip,), (venv,) = cloud.calls("pip"), cloud.calls("venv")

@@ -26,9 +26,12 @@ def training(given: Given) -> dict[str, Any]:
 def for_algorithm(sections: Sections, given: Given) -> Sections:
     """For the help: the training flags of the algorithm given, with its defaults.
 
-    Those are a preset's once one is named, or a task is.
+    Those are a preset's once one is named, or a task is, and then all that it sets is shown.
     """
     entry = catalog.entry_for(given)
     preset = starting.preset_for(given) if given.keys() & {"env_name", "preset"} else {}
-    own = sections_for(entry.but(**preset))
+    own = {
+        heading: [dataclasses.replace(s, rare=s.rare and s.name not in preset) for s in part]
+        for heading, part in sections_for(entry.but(**preset)).items()
+    }
     return own | sections | {"Run": [ROOT_DIR, *own["Run"]]}

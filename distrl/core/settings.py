@@ -128,7 +128,12 @@ def show(value: Any) -> str:
 
 
 def as_flags(values: dict[str, Any]) -> list[str]:
-    return [f"--{name}={shlex.quote(show(value))}" for name, value in values.items()]
+    return [f"--{name}={show(value)}" for name, value in values.items()]
+
+
+def as_typed(values: dict[str, Any]) -> str:
+    """Flags to paste into a shell."""
+    return " ".join(f"--{name}={shlex.quote(show(value))}" for name, value in values.items())
 
 
 def _integer(text: str) -> int:

@@ -168,8 +168,8 @@ def _announce(config: Config, devices: Devices, task: Task) -> None:
         f"{config.final_env_steps:,} steps in all."
     )
     if config.preset:
-        flags = settings.as_flags(presets.in_force(config.to_dict()))
-        console.say(f"Preset {config.preset}, under your flags: {' '.join(flags)}")
+        flags = settings.as_typed(presets.in_force(config.to_dict()))
+        console.say(f"Preset {config.preset}, under your flags: {flags}")
     elif config.algorithm == "ppo" and (unused := presets.tuned_for(config.env.env_name)):
         console.say(f"No preset. A new run with --preset={unused} takes the stock task's.")
 
@@ -212,7 +212,7 @@ def _begin_or_resume(
         checkpoints.keep(folder, progress)
         console.say(f"The earlier policies and result are kept in {place}.")
     before, after = saved.config.to_dict(), config.to_dict()
-    changed = settings.as_flags({name: v for name, v in after.items() if v != before[name]})
+    changed = settings.as_typed({name: v for name, v in after.items() if v != before[name]})
     if changed:
         records.save_run(folder, run)
         now, last = (
@@ -220,7 +220,7 @@ def _begin_or_resume(
             for env_steps in (progress.env_steps, config.final_env_steps)
         )
         console.say(
-            f"Changed: {' '.join(changed)}. The learning rate is now {now:.3g}, and {last:.3g} "
+            f"Changed: {changed}. The learning rate is now {now:.3g}, and {last:.3g} "
             f"at {config.final_env_steps:,} steps."
         )
     if platform != progress.platform:
