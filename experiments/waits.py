@@ -120,7 +120,7 @@ def measure(size: Size, root: pathlib.Path) -> dict[str, float]:
 
 def main(_: list[str]) -> None:
     if _TESTS.value:
-        secs = timed(subprocess.check_call, ["timeout", str(_TESTS_TIMEOUT_SECS), "make", "test"])
+        secs = timed(lambda: subprocess.check_call(["make", "test"], timeout=_TESTS_TIMEOUT_SECS))
         running.record(_OUTPUT.value, "test_secs", secs)
         return
     for name, size in SIZES.items():

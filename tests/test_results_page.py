@@ -1,6 +1,9 @@
 import re
 
+import pytest
+
 from experiments.results_page import page
+from experiments.results_page.sources import EXPERIMENTS
 from tests.commands import REPOSITORY
 
 
@@ -21,3 +24,13 @@ def test_every_link_in_the_docs_leads_somewhere():
 def anchors(path):
     headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("name", ["classic", "wide"])
+def test_a_still_workload_differs_only_in_its_policy(name):
+    def flags(stem):
+        lines = (EXPERIMENTS / f"flags/{stem}.flags").read_text().splitlines()
+        return {line for line in lines if line.startswith("--")}
+
+    differing = {line.partition("=")[0] for line in flags(name) ^ flags(f"{name}_still")}
+    assert differing == {"--learning_rate", "--initial_action_std"}

@@ -63,9 +63,9 @@ _SOLO_MARKS = {
 }
 WORKLOADS = (
     *(Workload("classic", task, ("sbx",)) for task in _RUNNERS),
-    *(Workload("wide", task, ("sbx",), large_network=True) for task in _RUNNERS),
+    *(Workload("wide", task, ("sbx",)) for task in _RUNNERS),
     *(Workload("classic_still", task, ("sbx",)) for task in _COSTLY),
-    *(Workload("wide_still", task, ("sbx",), large_network=True) for task in _COSTLY),
+    *(Workload("wide_still", task, ("sbx",)) for task in _COSTLY),
     Workload("default", _CHEETAH, ("sbx",)),
     Workload("schulman17", _CHEETAH, ("tf_agents",)),
     Workload("cartpole", _CARTPOLE, ("sbx", "sb3")),
