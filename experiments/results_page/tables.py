@@ -196,4 +196,4 @@ def sizes() -> Table:
 def replay() -> Table:
     by_steps = load("scaling")["replay"]["learner_mb"]
     yield ["Env steps", *by_steps]
-    yield ["The learner", *(f"{size} MB" for size in by_steps.values())]
+    yield ["The learner", *(f"{size:.0f} MB" for size in by_steps.values())]
