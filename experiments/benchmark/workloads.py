@@ -62,10 +62,12 @@ _SOLO_MARKS = {
     "InvertedDoublePendulum-v5": 4000,
 }
 WORKLOADS = (
-    *(Workload("classic", task, ("sbx",)) for task in _RUNNERS),
-    *(Workload("wide", task, ("sbx",)) for task in _RUNNERS),
-    *(Workload("classic_still", task, ("sbx",)) for task in _COSTLY),
-    *(Workload("wide_still", task, ("sbx",)) for task in _COSTLY),
+    *(Workload(name, task, ("sbx",)) for name in ("classic", "wide") for task in _RUNNERS),
+    *(
+        Workload(name, task, ("sbx",))
+        for name in ("classic_still", "wide_still")
+        for task in _COSTLY
+    ),
     Workload("default", _CHEETAH, ("sbx",)),
     Workload("schulman17", _CHEETAH, ("tf_agents",)),
     Workload("cartpole", _CARTPOLE, ("sbx", "sb3")),

@@ -157,7 +157,8 @@ def marks() -> Table:
 
 
 def waits() -> Table:
-    sizes = {name: load("waits")[name] for name in ("small", "large")}
+    results = load("waits")
+    sizes = {name: results[name] for name in ("small", "large")}
     yield ["Wait", *map(str.capitalize, sizes)]
     for key, name in _WAITS.items():
         yield [name, *(f"{size['secs'][key]:.2g} s" for size in sizes.values())]
