@@ -13,7 +13,6 @@ from distrl.core.config import Config
 from distrl.core.environment import Arrays
 from distrl.core.learning_config import PPOConfig
 from distrl.core.spaces import Spaces
-from distrl.core.tensors import to_array, to_tensor
 from distrl.ops.distributions import Distribution
 from distrl.ops.moments import Moments
 
@@ -73,7 +72,7 @@ class PPO(PolicyGradient):
     def scheduled(self, env_steps: int) -> dict[str, float]:
         values = super().scheduled(env_steps)
         if self.settings.target_kl:
-            values["learning_rate"] *= to_array(self._rate_factor.read_value())
+            values["learning_rate"] *= self._rate_factor.numpy()
         return values
 
     def after_update(self, observations: Moments, metrics: Arrays) -> None:
@@ -81,5 +80,5 @@ class PPO(PolicyGradient):
         if target := self.settings.target_kl:
             # The divergence grows about as the square of the rate; go half of the way there.
             change = np.clip((target / max(float(metrics["kl"]), 1e-12)) ** 0.25, 1 / 1.5, 1.5)
-            factor = np.clip(to_array(self._rate_factor.read_value()) * change, 1e-3, 10)
-            self._rate_factor.assign(to_tensor(np.float32(factor)), read_value=False)
+            factor = np.clip(self._rate_factor.numpy() * change, 1e-3, 10)
+            self._rate_factor.assign(np.float32(factor), read_value=False)

@@ -6,7 +6,6 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context
 
-from distrl.core.tensors import to_array, to_tensor
 
 _EXECUTOR = "SINGLE_THREADED_EXECUTOR"
 
@@ -28,10 +27,10 @@ def inline(function: Callable[..., list[tf.Tensor]], *specs: tf.TensorSpec) -> C
     captured, types = traced.captured_inputs, [output.dtype for output in traced.outputs]
 
     def call(*arrays: Any) -> list[Any]:
-        inputs = [*map(to_tensor, arrays), *captured]
+        inputs = [*map(tf.constant, arrays), *captured]
         outputs = tf.raw_ops.StatefulPartitionedCall(
             args=inputs, Tout=types, f=traced, executor_type=_EXECUTOR
         )
-        return [to_array(output) for output in outputs]
+        return [output.numpy() for output in outputs]
 
     return call

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Protocol
 import tensorflow as tf
 
 from distrl.core.environment import Arrays
-from distrl.core.tensors import to_array, to_tensor
 
 State = tuple[tf.Tensor, ...]  # A policy's memory, each part [B, ...]. Zero as an episode starts.
 
@@ -62,11 +61,11 @@ class NamedVariables:
         self._read = tf.function(self._read_all, autograph=False).get_concrete_function()
 
     def read(self) -> Arrays:
-        return dict(zip(self._variables, map(to_array, self._read()), strict=True))
+        return {name: value.numpy() for name, value in zip(self._variables, self._read(), strict=True)}
 
     def assign(self, values: Arrays) -> None:
         for name, variable in self._variables.items():
-            variable.assign(to_tensor(values[name]), read_value=False)
+            variable.assign(values[name], read_value=False)
 
     def _read_all(self) -> list[tf.Tensor]:
         return [variable.read_value() for variable in self._variables.values()]

@@ -9,7 +9,6 @@ from distrl.core.errors import FatalError
 from distrl.core.model_config import ModelConfig
 from distrl.core.policy import State
 from distrl.core.spaces import ActionSpace, Box, Discrete, Leaf, Spaces
-from distrl.core.tensors import to_tensor
 from distrl.ops.moments import Moments
 
 _LIMIT = 10.0  # In standard deviations.
@@ -89,7 +88,7 @@ class Encoder:
         if self.normalized:
             scale = 1 / np.sqrt(moments.variance + _MIN_VARIANCE)
             for variable, value in [(self._mean, moments.mean), (self._scale, scale)]:
-                variable.assign(to_tensor(value.astype(np.float32)), read_value=False)
+                variable.assign(value.astype(np.float32), read_value=False)
 
     def _first_numbers(self, cutoff: int | None) -> np.ndarray | None:
         """1 for each normalized number that the network is to see, and 0 for the others."""

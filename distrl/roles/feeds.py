@@ -14,7 +14,6 @@ from distrl.core.learning_config import QConfig, ReplayConfig
 from distrl.core.progress import Progress
 from distrl.core.sequence import Sequence, empty_sequence
 from distrl.core.spaces import Spaces
-from distrl.core.tensors import to_array, to_tensor
 from distrl.monitoring import console
 from distrl.ops.loops import each
 from distrl.replay import table
@@ -215,5 +214,5 @@ def feed_for(algorithm: Algorithm, spaces: Spaces, stack: contextlib.ExitStack) 
         return Replay(example, config, stack)
     if config.learning.whole_episodes:
         traced = tf.function(algorithm.final_values, autograph=False)
-        return WholeEpisodes(example, config, lambda x: to_array(traced(each(to_tensor, x))))
+        return WholeEpisodes(example, config, lambda x: traced(x).numpy())
     return Feed(example)

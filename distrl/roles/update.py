@@ -17,7 +17,6 @@ from distrl.core.importing import user_traceback
 from distrl.core.policy import name_of
 from distrl.core.randomness import Purpose, generator
 from distrl.core.sequence import Sequence
-from distrl.core.tensors import to_array, to_tensor
 from distrl.ops.loops import each, mean_over
 
 GRADIENTS = "gradients/"
@@ -89,8 +88,8 @@ class Update:
 
     def __call__(self, batch: Sequence, number: int, env_steps: int) -> Arrays:
         """Trains on `batch`, after `number` other updates. Metrics of train steps are means."""
-        inputs = each(to_tensor, (batch, *self.randomness(number), self._scheduled(env_steps)))
-        metrics = {name: to_array(value) for name, value in self.program(*inputs).items()}
+        inputs = each(tf.convert_to_tensor, (batch, *self.randomness(number), self._scheduled(env_steps)))
+        metrics = {name: value.numpy() for name, value in self.program(*inputs).items()}
         for period, refresh in self._refreshes:
             if number % period == 0:
                 refresh()
