@@ -12,6 +12,7 @@ import time
 import psutil
 
 REPOSITORY = pathlib.Path(__file__).parent.parent
+STOCK_PYTHON = REPOSITORY / ".venv-stock/bin/python"  # With TensorFlow 2.15 and its libraries.
 DEADLINE_SECS = 180
 
 

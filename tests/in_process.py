@@ -22,8 +22,7 @@ class Run:
         self.task, _ = workers.load_task(config)
         with strategy.scope() if strategy else contextlib.nullcontext():
             self.algorithm = algorithms.build(config, self.task)
-        self.stack = contextlib.ExitStack()
-        feed = feed_for(self.algorithm, self.task.spaces, self.stack)
+        feed = feed_for(self.algorithm, self.task.spaces)
         self.policy = self.algorithm.policy
         self.trainer = Trainer(self.task.spaces, self.algorithm, feed, strategy)
         self.progress = self.trainer.begin("here")
@@ -37,7 +36,7 @@ class Run:
         return self
 
     def __exit__(self, *_):
-        self.stack.close()
+        self.episodes.close()
 
     def collect(self):
         shard = self.progress.iteration % self.config.num_shards  # All environments take turns.
@@ -49,7 +48,9 @@ class Run:
         parts = [sequence.observation[index] for index in self.policy.normalized]
         outcome = scores.outcome(self.episodes.take_tally(), {}, continued=True)
         answer = Answer(sequence, outcome, Moments.of_joined(parts, sequence.reward.size), None)
-        self.progress, metrics, self.histograms = self.trainer.train(self.progress, [answer])
+        self.progress, metrics, self.histograms = self.trainer.train(
+            self.progress, sequence, [answer]
+        )
         return metrics
 
     def train(self, env_steps, until=np.inf):

@@ -1,6 +1,7 @@
 """What every algorithm in the catalog must do."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -73,16 +74,25 @@ def test_it_bootstraps_at_time_limits(name):
 
 
 @every_algorithm
-def test_it_resumes_through_the_real_roles(name, distrl):
-    settings = small(name, delay=2, eval_episodes=1, num_actors=1, policy_save_interval=0)
-    flags = [f"--{k}={json.dumps(v) if isinstance(v, dict) else v}" for k, v in settings.items()]
-    distrl.train(f"--env_name={CUE}", *flags, "--num_iterations=4")
+def test_a_resume_with_another_number_of_actors_ends_with_the_same_weights(name, distrl):
+    settings = small(name, envs_per_shard=4, eval_episodes=1, policy_save_interval=0)
+    task = "Hopper-v5" if settings.pop("env_kwargs")["action"] == "box" else "CartPole-v1"
+    flags = [f"--{setting}={value}" for setting, value in settings.items()]
+    flags += [f"--env_name={task}", "--num_iterations=9", "--checkpoints_at=768"]
+    distrl.train(*flags, "--num_actors=2")
+    undisturbed = distrl.result["weights_sha256"]
+
+    # This leaves what a kill before the last checkpoint would: metrics and replay rows run ahead.
+    shutil.rmtree(distrl.root / checkpoints.RECENT)
+    (distrl.root / "result.json").unlink()
     before = checkpoints.load_newest(LocalFolder(str(distrl.root)))
-    output = distrl.train("--num_iterations=6").stdout
-    assert ("Replay resumes with 512 steps" in output) == ("samples_per_insert" in settings)
+    output = distrl.train("--num_actors=1").stdout
+    assert "Resuming at 768 steps" in output
+    assert ("Replay resumes with 768 steps" in output) == ("samples_per_insert" in settings)
+    assert distrl.result["weights_sha256"] == undisturbed and distrl.result["exactly_repeatable"]
     after, lines = checkpoints.load_newest(LocalFolder(str(distrl.root))), distrl.lines()
-    assert [line["iteration"] for line in lines] == [1, 2, 3, 4, 5, 6]
-    assert 0 < lines[3]["train_steps"] < lines[5]["train_steps"]
+    assert [line["iteration"] for line in lines] == [*range(1, 10)]
+    assert 0 < lines[5]["train_steps"] < lines[8]["train_steps"]
     # The optimizer counts on from where it was.
     betas = {"critic_adam/decays": 0.999, "adam/decays": 0.999, "soap/decays": 0.99}
     decays = next(name for name in betas if name in after.variables)

@@ -11,7 +11,8 @@ from distrl.bin.main import COMMANDS
 
 PACKAGE = Path(__file__).resolve().parents[1] / "distrl"
 LAYERS = sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
-DISTRIBUTIONS = {"absl": "absl_py", "google": "protobuf", "reverb": "dm_reverb"}
+DISTRIBUTIONS = {"absl": "absl_py", "google": "protobuf", "grpc": "grpcio"}
+SIBLINGS = {"loopback"}  # The replay service runs as a script, and imports the file beside it.
 INDIRECT = {"envs": ["@pypi//imageio"]}
 
 
@@ -42,7 +43,7 @@ def needed_labels(layer):
             top, second, *_ = *module.split("."), None
             if top == "distrl" and second in LAYERS and second != layer:
                 labels.add(f"//distrl/{second}")
-            elif top != "distrl" and top not in sys.stdlib_module_names:
+            elif top not in {"distrl", *SIBLINGS, *sys.stdlib_module_names}:
                 labels.add(f"@pypi//{DISTRIBUTIONS.get(top, top)}")
     return labels
 

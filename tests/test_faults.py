@@ -21,6 +21,9 @@ def test_every_role_is_restarted_by_name_and_nothing_changes(distrl, finished_ru
         distrl.reaches(iteration)
         run.child(name).kill()
         run.says(f"Restarting {name}: killed by SIGKILL")
+    distrl.reaches(80)
+    run.child("replay").children()[0].kill()
+    run.says("Restarting the replay service: killed by SIGKILL")
     run.wait()
     distrl.assert_same_as(finished_run)
 
@@ -91,10 +94,10 @@ def test_a_run_on_an_object_store_resumes_exactly(distrl, finished_run):
     assert "Checkpoint at" in (distrl.root / "logs/learner.log").read_text()
 
 
-@pytest.mark.parametrize(("lag", "spread"), [(1, False), (0, True)])
-def test_a_short_soak(tmp_path, lag, spread):
+@pytest.mark.parametrize(("algorithm", "lag", "spread"), [("apex_dqn", 1, False), ("ppo", 0, True)])
+def test_a_short_soak(tmp_path, algorithm, lag, spread):
     if spread and not hosts.available():
         pytest.skip("Network namespaces take root.")
     soak = Soak(tmp_path, seed=1, iterations=60)
-    soak.run(lag, spread, max_faults=6)
+    soak.run(algorithm, lag, spread, max_faults=6)
     assert soak.runs[0]["faults"] >= 3

@@ -1,5 +1,6 @@
-import contextlib
 import logging
+import os
+import tempfile
 import types
 
 import numpy as np
@@ -9,8 +10,10 @@ from hypothesis import strategies as st
 
 from distrl.core.config import Config
 from distrl.core.errors import FatalError
+from distrl.core.progress import Progress
 from distrl.core.sequence import empty_sequence
 from distrl.core.spaces import ActionSpace, Box, Discrete, Space, Spaces
+from distrl.replay.sum_tree import SumTree
 from distrl.roles.feeds import Replay, WholeEpisodes
 from distrl.storage.files import LocalFolder
 from distrl.storage.replay_log import ReplayLog
@@ -70,15 +73,13 @@ def test_episodes_that_never_end_are_refused_before_they_fill_the_memory():
         [list(feed.batches(numbered(i), i)) for i in range(3)]
 
 
-@pytest.fixture
-def replay():
-    """Makes a table of 6 sequences, which gives 1,000 at a time."""
+def replay(**changes):
+    """A buffer of 6 sequences, which gives 1,000 at a time."""
     base = {"algorithm": "dqn", "replay_capacity": 24, "samples_per_insert": 500}
-    with contextlib.ExitStack() as stack:
-        yield lambda **changes: Replay(numbered(0), Config.from_dict(SIZES | base | changes), stack)
+    return Replay(numbered(0), Config.from_dict(SIZES | base | changes))
 
 
-def test_nothing_is_sampled_during_the_burn_in_and_the_oldest_make_way(replay):
+def test_nothing_is_sampled_during_the_burn_in_and_the_oldest_make_way():
     feed = replay(initial_collect_steps=16)
     batches = [list(feed.batches(numbered(min(i, 5)), i)) for i in range(12)]
     assert [len(each) for each in batches[:4]] == [0, 1, 1, 1]
@@ -88,11 +89,12 @@ def test_nothing_is_sampled_during_the_burn_in_and_the_oldest_make_way(replay):
 
 
 @pytest.mark.parametrize("odd", [9.0, np.inf, np.nan, -1.0])
-def test_priorities_sway_sampling_weights_undo_that_and_bad_ones_freeze_nothing(replay, odd):
+def test_priorities_sway_sampling_weights_undo_that_and_bad_ones_freeze_nothing(odd):
     feed = replay(priority_exponent=0.5, importance_exponent=1, initial_collect_steps=0)
     for iteration in range(40):
+        rng = np.random.default_rng(iteration)
         (batch,) = (
-            feed.batches(numbered(iteration), iteration) if iteration < 3 else [feed.sample()]
+            feed.batches(numbered(iteration), iteration) if iteration < 3 else [feed.sample(rng)]
         )
         is_odd = batch.log_prob[0] % 2 == 1
         feed.learned({"priorities": np.where(is_odd, odd, 1.0)})
@@ -102,24 +104,61 @@ def test_priorities_sway_sampling_weights_undo_that_and_bad_ones_freeze_nothing(
         np.testing.assert_allclose(batch.weight[0][0], np.where(is_odd, 1 / 3, 1), rtol=1e-5)
 
 
-def test_the_table_and_its_priorities_come_back_from_the_log(replay, tmp_path):
-    settings = {"priority_exponent": 1, "initial_collect_steps": 0}
-    feed, folder = replay(**settings), LocalFolder(str(tmp_path))
-    log = ReplayLog(folder, 6, end=0)
-    for iteration in range(7):
-        list(feed.batches(numbered(iteration), iteration))
-        log.add(feed.new_rows)
-        log.save()
-        log.prune()
-    for _ in range(9):
-        feed.learned({"priorities": np.where(feed.sample().log_prob[0] == 9, 5.0, 1.0)})
-    assert len(folder.names_in("replay")) == 3
+def stored(feed, iteration):
+    """The parts of a checkpoint that a feed reads."""
+    unused = dict.fromkeys(["variables", "policies", "shards", "observations", "recent_episodes"])
+    unused |= dict.fromkeys(["recent_info", "fixed_settings", "platform"])
+    return Progress(**unused, feed=feed.save(), iteration=iteration, env_steps=8 * iteration)
 
-    resumed = replay(**settings)
-    progress = types.SimpleNamespace(feed=feed.save(), iteration=7, env_steps=56)
-    resumed.restore(progress, ReplayLog(folder, 6, end=14).load())
-    counts = np.bincount(resumed.sample().log_prob[0].astype(int))
-    np.testing.assert_allclose(counts / 1000, [0] * 8 + [0.1, 0.5, 0.1, 0.1, 0.1, 0.1], atol=0.06)
+
+@given(st.integers(1, 9), st.sampled_from([0, 0.6]), st.sampled_from([8, 24, 28, 400]))
+def test_a_buffer_refilled_from_the_log_gives_the_same_batches(stop, exponent, capacity):
+    def advance(feed, iteration):
+        (batch,) = feed.batches(numbered(iteration), iteration)
+        feed.learned({"priorities": np.random.default_rng(iteration).exponential(size=1000)})
+        return batch
+
+    settings = {"priority_exponent": exponent, "replay_capacity": capacity}
+    feed, resumed = (replay(**settings, initial_collect_steps=0) for _ in range(2))
+    with tempfile.TemporaryDirectory() as place:
+        log = ReplayLog(LocalFolder(place), capacity // 4, end=0)
+        for iteration in range(stop):
+            advance(feed, iteration)
+            log.add(feed.new_rows)
+            log.save()
+            log.prune()
+        assert len(os.listdir(f"{place}/replay")) == min(stop, -(-capacity // 8))
+        rows = ReplayLog(LocalFolder(place), capacity // 4, end=2 * stop).load()
+        assert not resumed.restore(stored(feed, stop), rows).unrepeatable
+    for iteration in range(stop, stop + 3):
+        np.testing.assert_equal(advance(resumed, iteration), advance(feed, iteration))
+        assert resumed.metrics() == feed.metrics()
+
+
+def test_a_resume_that_lacks_rows_samples_the_rest_and_is_not_called_repeatable():
+    feed = replay(initial_collect_steps=0)
+    progress = feed.restore(stored(feed, 2), [(0, numbered(0).to_rows())])
+    assert progress.unrepeatable
+    (batch,) = feed.batches(numbered(2), 2)
+    assert set(batch.log_prob[0]) == {0, 1, 4, 5}
+
+
+def test_samples_follow_the_seed():
+    feeds = [replay(initial_collect_steps=0, seed=seed) for seed in (1, 1, 2)]
+    first, again, other = (next(feed.batches(numbered(0), 0)).log_prob for feed in feeds)
+    assert (first == again).all() and (first != other).any()
+
+
+@given(st.integers(0, 2**31), st.integers(1, 5000))
+def test_a_sum_tree_draws_in_proportion_and_never_a_weight_of_zero(seed, size):
+    rng, tree, weights = np.random.default_rng(seed), SumTree(size), np.zeros(size)
+    tree.set(np.arange(size), 1e12 * rng.random(size))  # It must leave no trace.
+    slots = np.unique(rng.integers(size, size=8))
+    weights[slots] = 1e-6 * (0.1 + rng.random(len(slots)))
+    tree.set(np.arange(size), weights)
+    shares = np.bincount(tree.draw(rng, 20_000), minlength=size) / 20_000
+    assert not shares[weights == 0].any()
+    np.testing.assert_allclose(shares, weights / weights.sum(), atol=0.02)
 
 
 def test_rows_past_the_checkpoint_and_damaged_parts_are_left_out(tmp_path, caplog):

@@ -1,6 +1,5 @@
 """Who can reach the replay server, from hosts in network namespaces."""
 
-import errno
 import os
 import socket
 import ssl
@@ -10,7 +9,9 @@ import pytest
 
 from distrl.core.errors import FatalError
 from distrl.core.network_config import NetworkConfig
-from distrl.replay import cluster_key, ports, server, tls
+from distrl.replay import cluster_key, installation, ports, server, tls
+from distrl.replay.connection import connect
+from distrl.replay.link import Link
 from experiments.soak import hosts
 from tests.commands import Commands, listening_ports, reaches, wait_for
 
@@ -35,14 +36,22 @@ def test_by_default_no_port_can_be_reached_from_another_host(distrl, network):
     wait_for(lambda: reaches(stranger, hosts.HUB_ADDRESS, 8008), "the port opened on purpose")
 
 
-def test_a_kernel_that_cannot_confine_the_port_is_refused(monkeypatch):
-    def refuse(_):
-        raise PermissionError(errno.EPERM, "Operation not permitted")
-
-    monkeypatch.setattr(ports, "_bind_to_loopback", refuse)
-    serving = server.serve((), NetworkConfig(reverb_port=ports.pick_free()))
-    with pytest.raises(FatalError, match=r"SO_BINDTODEVICE .* --insecure_open_port"), serving:
-        pass
+def test_a_kernel_that_cannot_confine_the_port_is_refused(distrl):
+    service = installation.ready(None).folder
+    (distrl.folder / "refuse.py").write_text(
+        "import runpy, socket, sys\n"
+        "def refuse(*_): raise PermissionError(1, 'Operation not permitted')\n"
+        "socket.socket.setsockopt = refuse\n"
+        "sys.path.insert(0, sys.argv[-1].rpartition('/')[0])\n"
+        "runpy.run_path(sys.argv[-1], run_name='__main__')\n"
+    )
+    python = distrl.folder / "old_kernel/bin/python"
+    python.parent.mkdir(parents=True)
+    python.write_text(f'#!/bin/sh\nexec {service}/bin/python -B {distrl.folder}/refuse.py "$@"')
+    python.chmod(0o755)
+    flags = (f"--reverb_port={ports.pick_free()}", "--reverb_env=old_kernel")
+    last_line = distrl.start("replay", *flags).wait(2).stderr.splitlines()[-1]
+    assert "SO_BINDTODEVICE" in last_line and "--insecure_open_port" in last_line
 
 
 def test_only_the_key_lets_a_host_in_and_a_partition_changes_nothing(
@@ -117,17 +126,11 @@ def test_the_gateway_passes_nothing_from_a_client_without_the_key(key, tmp_path)
                 client.sendall(b"intruder")
                 client.recv(1)
 
-        with (
-            tls.tunnel(key, f"127.0.0.1:{port}") as address,
-            socket.socket(socket.AF_UNIX) as client,
-        ):
-            path = address.removeprefix("unix:")
-            assert stat.S_IMODE(os.stat(os.path.dirname(path)).st_mode) == 0o700
-            client.connect(path)
+        connection = socket.create_connection(("127.0.0.1", port), 5)
+        with cluster_key.tls_context(key, server=False).wrap_socket(connection) as client:
             client.sendall(b"member")
             inner.settimeout(10)
-            accepted, (source, _) = inner.accept()
-            assert (accepted.recv(100), source) == (b"member", "127.0.0.2")
+            assert inner.accept()[0].recv(100) == b"member"
 
 
 def test_a_key_is_private_and_never_overwritten(key, tmp_path):
@@ -141,5 +144,17 @@ def test_a_key_is_private_and_never_overwritten(key, tmp_path):
 
 def test_a_key_is_refused_by_a_server_that_has_none(key):
     port = ports.pick_free()
-    with server.serve((), NetworkConfig(reverb_port=port)), pytest.raises(FatalError, match="TLS"):
-        tls.check_access(key, f"127.0.0.1:{port}")
+    network = NetworkConfig(reverb_port=port)
+    with server.serve((), network), connect(network) as connection:
+        wait_for(connection.connected.is_set, "the server")
+        with pytest.raises(FatalError, match="TLS"):
+            tls.check_access(key, f"127.0.0.1:{port}")
+
+
+def test_a_client_refuses_a_server_that_holds_another_key(key, tmp_path):
+    cluster_key.generate(other := str(tmp_path / "other.key"))
+    network = NetworkConfig(reverb_port=ports.pick_free(), cluster_key=other)
+    with server.serve((), network), connect(network) as connection:
+        wait_for(connection.connected.is_set, "the server")
+        with pytest.raises(TimeoutError):
+            Link(network.address, key)

@@ -44,6 +44,7 @@ py_binary(
         "learner",
         "replay",
         "report",
+        "setup",
         "status",
         "train",
     ]

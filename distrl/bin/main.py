@@ -14,6 +14,7 @@ from distrl.bin import (
     learner,
     replay,
     report,
+    setup,
     status,
     train,
 )
@@ -34,6 +35,7 @@ COMMANDS = {
         actor,
         evaluator,
         keygen,
+        setup,
     )
 }
 

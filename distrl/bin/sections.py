@@ -10,7 +10,7 @@ from distrl.core.network_config import NetworkConfig
 
 TRAINING = {"Run": [ROOT_DIR, *SETTINGS.values()]}
 _SHARED = ("cluster_key", "connect_timeout_secs")
-SERVING = section(NetworkConfig, "reverb_port", "insecure_open_port", *_SHARED)
+SERVING = section(NetworkConfig, "reverb_port", "insecure_open_port", "reverb_env", *_SHARED)
 JOINING = section(NetworkConfig, "replay_buffer_server_address", *_SHARED)
 LOG_DIR = dataclasses.replace(ROOT_DIR, help="A run folder to keep this role's log in.")
 

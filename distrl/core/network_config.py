@@ -23,6 +23,9 @@ class NetworkConfig:
     )
     cluster_key: str | None = setting(None, "Key file from keygen; lets other hosts in, over TLS.")
     insecure_open_port: bool = setting(False, "Let any host in, with no key and no encryption.")
+    reverb_env: str | None = setting(
+        None, "An environment with Reverb, as from setup. Unset: one is built in your cache."
+    )
     connect_timeout_secs: float = setting(300.0, "How long to wait for another role.", above=0)
 
     def __post_init__(self) -> None:
@@ -34,10 +37,10 @@ class NetworkConfig:
                 raise FatalError(
                     f"--replay_buffer_server_address must be HOST:PORT, not {address!r}."
                 )
-            if self.reverb_port or self.insecure_open_port:
+            if self.reverb_port or self.insecure_open_port or self.reverb_env:
                 raise FatalError(
-                    "--reverb_port and --insecure_open_port are for the process that hosts replay; "
-                    "--replay_buffer_server_address says that another one does."
+                    "--reverb_port, --insecure_open_port and --reverb_env are for the process that "
+                    "hosts replay; --replay_buffer_server_address says that another one does."
                 )
         if self.cluster_key and self.insecure_open_port:
             raise FatalError("Give --cluster_key or --insecure_open_port, not both.")

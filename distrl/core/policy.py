@@ -61,7 +61,9 @@ class NamedVariables:
         self._read = tf.function(self._read_all, autograph=False).get_concrete_function()
 
     def read(self) -> Arrays:
-        return {name: value.numpy() for name, value in zip(self._variables, self._read(), strict=True)}
+        return {
+            name: value.numpy() for name, value in zip(self._variables, self._read(), strict=True)
+        }
 
     def assign(self, values: Arrays) -> None:
         for name, variable in self._variables.items():

@@ -13,7 +13,7 @@ import safetensors.numpy
 
 from distrl.core.environment import Arrays
 
-VERSION = 3
+VERSION = 4
 
 BULLETIN_TABLE = "bulletin"  # The learner's newest `Bulletin`, for everyone.
 REPORTS_TABLE = "reports"  # To the learner.

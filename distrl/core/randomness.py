@@ -10,6 +10,7 @@ class Purpose(enum.IntEnum):
     ROLLOUT = 1  # Keyed by shard and round.
     UPDATE = 2  # Keyed by how many came before.
     EVALUATION = 3
+    REPLAY = 4  # Keyed by round.
 
 
 def generator(seed: int, purpose: Purpose, *key: int) -> np.random.Generator:

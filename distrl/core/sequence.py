@@ -25,7 +25,7 @@ class Sequence(NamedTuple):
     # the last step. Zero elsewhere.
     final_observation: Any
     state: Any  # The policy's before the first step: a tuple, each part [1, B, ...].
-    weight: Any = ()  # From a replay table, a tuple of one part [1, B]: the importance weight.
+    weight: Any = ()  # From a replay buffer, a tuple of one part [1, B]: the importance weight.
 
     def columns(self) -> dict[str, Any]:
         """Every array under a name of its own."""
@@ -46,9 +46,13 @@ class Sequence(NamedTuple):
             for field, value in self._asdict().items()
         )
 
+    def as_arrays(self) -> "Sequence":
+        """With NumPy arrays in place of tensors, whose memory they share."""
+        return self.with_columns({name: np.asarray(each) for name, each in self.columns().items()})
+
     def to_rows(self) -> np.ndarray:
         """All the bytes of each environment, [B, bytes]."""
-        by_env = (column.swapaxes(0, 1) for column in self.columns().values())
+        by_env = (column.swapaxes(0, 1) for column in self.as_arrays().columns().values())
         rows = (np.ascontiguousarray(each).reshape(len(each), -1) for each in by_env)
         return np.concatenate([row.view(np.uint8) for row in rows], axis=1)
 

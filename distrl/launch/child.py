@@ -30,6 +30,7 @@ class Role:
     name: str
     main: process.Main
     runs_environments: bool = False
+    needs_tensorflow: bool = True  # If not, it starts while the parent is still importing that.
     # Forking shares the parent's imports, which makes starts and restarts quick.
     start_method: str = "fork"
 

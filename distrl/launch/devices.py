@@ -11,7 +11,7 @@ from distrl.core.config import Config
 from distrl.core.config_checks import check_replicas
 from distrl.core.errors import DistrlError, FatalError
 from distrl.core.group import Seat
-from distrl.replay import ports
+from distrl.replay.service import loopback
 
 _LOOPBACK = "127.0.0.1"
 
@@ -74,10 +74,11 @@ def _across_processes(seat: Seat, *, on_gpu: bool) -> tf.distribute.Strategy:
     ring = tf.distribute.experimental.CommunicationImplementation.RING
     options = tf.distribute.experimental.CommunicationOptions(implementation=ring)
     strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
-    ports.confine_to_loopback(seat.ports[seat.rank], remedy="Use --num_learners=1.")
+    try:
+        loopback.confine(seat.ports[seat.rank])
+    except loopback.ConfinementError as error:
+        raise FatalError(f"{error} Use --num_learners=1.") from None
     seat.meet()
-    # Connects now, before the replay server's address takes the place of ours in no_grpc_proxy.
-    strategy.reduce("SUM", strategy.run(lambda: tf.ones([len(seat.ports)])), axis=None)
     return strategy
 
 

@@ -24,8 +24,7 @@ from distrl.core.sequence import empty_sequence
 from distrl.launch import memory, preflight, runtime, warm_start, workers
 from distrl.launch.devices import Devices, open_devices
 from distrl.monitoring import console, logs
-from distrl.replay import server
-from distrl.replay.connection import Connection, connect
+from distrl.replay.connection import connect
 from distrl.roles import group
 from distrl.roles.callbacks import Callbacks
 from distrl.roles.dispatcher import Dispatcher
@@ -50,8 +49,12 @@ def learner(
     expected_actors: int | None = None,
     to_callbacks: Channel | None = None,
     seat: Seat | None = None,
+    own_server: str | None = None,
 ) -> None:
-    """`given` has the settings from the command line, and `launched_at` is a monotonic time."""
+    """`given` has the settings from the command line, and `launched_at` is a monotonic time.
+
+    `own_server` is the address of the replay server, if this process hosts it.
+    """
     # Whatever can be refused is checked first, so that a mistake leaves no run behind.
     folder = open_folder(root_dir)
     run = preflight.resolve_run(folder, given)
@@ -67,7 +70,7 @@ def learner(
     statistics = (
         None if checkpoints.has_trained(folder) else warm_start.apply(config.model, algorithm)
     )
-    connection = _connect(stack, network, config)
+    connection = stack.enter_context(connect(network, own_server))
     lease = stack.enter_context(Lease(folder, network.address))
     stack.enter_context(logs.log_to(folder, "learner"))
     roster = Roster(connection, _first_bulletin(run, folder, task))
@@ -79,12 +82,10 @@ def learner(
             time.sleep(2)
         return
 
-    feed = feed_for(algorithm, task.spaces, stack)
+    feed = feed_for(algorithm, task.spaces)
     parts = (task.spaces, algorithm, feed, devices.strategy)
     trainer = group.Chief(seat, *parts) if seat else Trainer(*parts)
     untrained = trainer.begin(runtime.describe_platform(), statistics)
-    if config.replays:
-        untrained = untrained.unrepeatable_because("Reverb's random samplers cannot be seeded.")
     progress = _begin_or_resume(folder, run, trainer, untrained)
     stack.enter_context(roster)
     _announce(config, devices, task)
@@ -97,7 +98,7 @@ def learner(
 
     callbacks = Callbacks(to_callbacks, folder)
     journal = stack.enter_context(Journal(folder, lease, config, progress, callbacks))
-    feed.restore(progress, journal.replay_log.load())
+    progress = feed.restore(progress, journal.replay_log.load())
     length, actors = config.collect_sequence_length, expected_actors or config.num_actors
     example = empty_sequence(task.spaces, policy.state_spec, length, config.shard_size)
     dispatcher = Dispatcher(
@@ -138,7 +139,7 @@ def learner(
 def follower(stack: contextlib.ExitStack, config: Config, seat: Seat) -> None:
     """A learner that knows only its chief: neither the run folder nor the replay server."""
     devices, task, algorithm = _build(config, seat)
-    whole = feed_for(algorithm, task.spaces, stack).example
+    whole = feed_for(algorithm, task.spaces).example
     group.follow(seat, algorithm, devices.strategy, whole)
 
 
@@ -172,13 +173,6 @@ def _announce(config: Config, devices: Devices, task: Task) -> None:
         console.say(f"Preset {config.preset}, under your flags: {flags}")
     elif config.algorithm == "ppo" and (unused := presets.tuned_for(config.env.env_name)):
         console.say(f"No preset. A new run with --preset={unused} takes the stock task's.")
-
-
-def _connect(stack: contextlib.ExitStack, network: NetworkConfig, config: Config) -> Connection:
-    if network.replay_buffer_server_address:
-        return stack.enter_context(connect(network))
-    address = stack.enter_context(server.serve(queues(config), network))
-    return stack.enter_context(connect(network, own_server=address))
 
 
 def _first_bulletin(run: SavedRun, folder: Folder, task: Task) -> Bulletin:

@@ -11,12 +11,12 @@ from distrl.core import group, handover
 from distrl.core.channel import Channel
 from distrl.core.config import MAX_ACTORS, Config
 from distrl.core.network_config import NetworkConfig
-from distrl.core.replay_spec import queues
-from distrl.launch import preflight, process, runtime
+from distrl.core.replay_spec import ReplaySpec, queues
+from distrl.launch import preflight, process, replay, runtime
 from distrl.launch.child import Role
 from distrl.launch.supervisor import Supervisor
 from distrl.monitoring import logs
-from distrl.replay import cluster_key, ports
+from distrl.replay import cluster_key, installation, ports, server
 from distrl.roles.callbacks import Callbacks
 from distrl.storage import lease, records, results
 from distrl.storage.files import Folder, open_folder
@@ -47,6 +47,7 @@ def train(
         preflight.say_result(folder, result, earlier=True)
         return
     ports.require_free(port := network.reverb_port or ports.pick_free())
+    installation.ready(network.reverb_env)
 
     with logs.log_to(folder, "train", background=False):
         serving = dataclasses.replace(network, reverb_port=port)
@@ -60,7 +61,11 @@ def train(
             joining, folder.root, given, learner_environment, launched_at, len(actors), to_callbacks
         )
         roles = [
-            Role("replay", _worker("replay", serving, folder.root, queues(config))),
+            Role(
+                "replay",
+                lambda stack: replay.replay(stack, serving, folder.root, queues(config)),
+                needs_tensorflow=False,
+            ),
             *(
                 Role(name, _worker("actor", joining, folder.root, name), runs_environments=True)
                 for name in actors
@@ -81,7 +86,10 @@ def learner(
     """One learner is this process. Several are its children, which it restarts together."""
     folder = open_folder(root_dir)
     config = preflight.resolve_run(folder, given).config
-    chief = _Learner(network, folder.root, given, dict(os.environ), launched_at)
+    tables = None if network.replay_buffer_server_address else queues(config)
+    if tables:
+        installation.ready(network.reverb_env)
+    chief = _Learner(network, folder.root, given, dict(os.environ), launched_at, tables=tables)
     if config.num_learners == 1:
         process.run(chief)
     _supervise(config, folder, chief, [], network.reverb_port)
@@ -90,11 +98,12 @@ def learner(
 def _supervise(
     config: Config, folder: Folder, chief: "_Learner", others: list[Role], reverb_port: int | None
 ) -> None:
-    runtime.load("distrl.launch.learner")
     learners = functools.partial(_learners, config, chief, reverb_port)
     frozen_after_secs = max(config.step_timeout_secs, _MIN_FROZEN_SECS)
     progress = functools.partial(_iterations_done, folder)
-    Supervisor(learners, others, f"--root_dir={folder.root}", frozen_after_secs, progress).run()
+    label = f"--root_dir={folder.root}"
+    supervisor = Supervisor(learners, others, label, frozen_after_secs, progress)
+    supervisor.run(load_tensorflow=lambda: runtime.load("distrl.launch.learner"))
 
 
 def _learners(config: Config, chief: "_Learner", reverb_port: int | None) -> list[Role]:
@@ -149,10 +158,13 @@ class _Learner:
     num_actors: int | None = None  # Those started beside it, on the same console.
     to_callbacks: Channel | None = None
     seat: group.Seat | None = None
+    tables: ReplaySpec | None = None  # Those to serve, if it hosts the replay server.
     pickles: dict[str, bytes] = dataclasses.field(default_factory=handover.PICKLES.copy)
 
     def __call__(self, stack: contextlib.ExitStack) -> None:
-        self._load().learner(
+        self._prepare()
+        own_server = self.tables and stack.enter_context(server.serve(self.tables, self.network))
+        runtime.load("distrl.launch.learner").learner(
             stack,
             self.network,
             self.root_dir,
@@ -161,19 +173,20 @@ class _Learner:
             self.num_actors,
             self.to_callbacks,
             self.seat,
+            own_server,
         )
 
     def follow(self, config: Config, seat: group.Seat, stack: contextlib.ExitStack) -> None:
-        self._load().follower(stack, config, seat)
+        self._prepare()
+        runtime.load("distrl.launch.learner").follower(stack, config, seat)
 
-    def _load(self) -> Any:
+    def _prepare(self) -> None:
         os.environ.clear()
         os.environ.update(self.environment)
         handover.PICKLES.update(self.pickles)
         runtime.prepare()
         if self.num_actors:
             logs.show_only_warnings()
-        return runtime.load("distrl.launch.learner")
 
 
 def _worker(role: str, *arguments: Any) -> process.Main:

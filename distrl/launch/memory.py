@@ -34,10 +34,10 @@ def require_room(config: Config, one_step: Sequence, frames: int) -> None:
             "Lower --num_envs or --collect_sequence_length."
         )
     rows = min(config.table_capacity, config.final_iteration * config.num_envs)
-    # All but one final observation are zeros, which the table compresses.
-    if config.replays and needed + (table := (per_env - frame * (length - 1)) * rows) > available:
+    # All but one final observation are zeros, which the buffer compresses.
+    if config.replays and needed + (buffer := (per_env - frame * (length - 1)) * rows) > available:
         raise FatalError(
-            f"A replay table of {rows * length:,} steps needs up to {_gib(table)}; this machine "
+            f"A replay buffer of {rows * length:,} steps needs up to {_gib(buffer)}; this machine "
             f"has {_gib(available)}. Lower --replay_capacity."
         )
     if (message := per_env * config.shard_size) > _MAX_MESSAGE_BYTES:

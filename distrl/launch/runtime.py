@@ -34,10 +34,8 @@ def prepare() -> None:
     # It doubles the speed of convolutions, and is on by default for some processors only.
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
     os.environ["XLA_FLAGS"] = f"{_XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
-    # Left alone, gRPC takes five seconds to notice that a server is back.
-    os.environ.setdefault("GRPC_CLIENT_CHANNEL_BACKUP_POLL_INTERVAL_MS", "200")
-    # With the newer typing_extensions that Jupyter installs, wrapt's C code breaks every export.
-    os.environ.setdefault("WRAPT_DISABLE_EXTENSIONS", "true")
+    # An environment may fork. gRPC need not prepare for that, as the children never use it.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     sys.path.append(os.getcwd())  # For --env_name=module:Name-v0.
 
 

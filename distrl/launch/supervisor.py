@@ -51,16 +51,23 @@ class Supervisor:
         )
         self._shown: set[str] = set()
 
-    def run(self) -> None:
+    def run(self, load_tensorflow: Callable[[], object]) -> None:
         """Returns when the chief exits cleanly. No child outlives the call, or this process."""
-        # Signals are acted on only between steps, so that none finds a child half started.
-        signals: list[int] = []
-        for number in process.STOP_SIGNALS:
-            signal.signal(number, lambda number, _: signals.append(number))
         try:
+            for role in self._others:
+                if not role.needs_tensorflow:
+                    self._start(role)
+            load_tensorflow()
+            for child in list(self._children.values()):
+                self._inspect(child)  # If one has refused to start, no run is begun.
+            # Signals are acted on only between steps, so that none finds a child half started.
+            signals: list[int] = []
+            for number in process.STOP_SIGNALS:
+                signal.signal(number, lambda number, _: signals.append(number))
             self._start_group()
             for role in self._others:
-                self._start(role)
+                if role.needs_tensorflow:
+                    self._start(role)
             while self._group[0].name in self._children:
                 sentinels = [child.process.sentinel for child in self._children.values()]
                 multiprocessing.connection.wait(sentinels, timeout=0.1)

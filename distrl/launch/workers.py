@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from distrl import algorithms
-from distrl.core import protocol, replay_spec
+from distrl.core import protocol
 from distrl.core.config import Config
 from distrl.core.environment import Task
 from distrl.core.errors import FatalError
@@ -22,7 +22,6 @@ from distrl.replay.connection import connect
 from distrl.roles.actor import Actor
 from distrl.roles.membership import Membership
 from distrl.roles.recording import requiring_render
-from distrl.roles.replay import serve
 from distrl.roles.watchdog import Watchdog
 from distrl.storage import records
 from distrl.storage.files import Folder, open_folder
@@ -64,17 +63,6 @@ def evaluator(
     for mail, weights in membership.join(run, task.spaces, worker.close):
         if isinstance(mail, protocol.Review):
             membership.connection.send(protocol.REPORTS_TABLE, worker.review(mail, weights))
-
-
-def replay(
-    stack: contextlib.ExitStack,
-    network: NetworkConfig,
-    root_dir: str | None,
-    tables: replay_spec.ReplaySpec = (),
-) -> None:
-    if root_dir:
-        stack.enter_context(logs.log_to(open_folder(root_dir), "replay"))
-    serve(network, tables)
 
 
 def load_task(

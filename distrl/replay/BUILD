@@ -3,6 +3,7 @@ load("@rules_python//python:py_library.bzl", "py_library")
 py_library(
     name = "replay",
     srcs = glob(["**/*.py"]),
+    data = ["service/pins.toml"],
     visibility = [
         "//distrl:__pkg__",
         "//distrl/algorithms:__pkg__",
@@ -14,9 +15,12 @@ py_library(
     deps = [
         "//distrl:init",
         "//distrl/core",
+        "@pypi//cramjam",
         "@pypi//cryptography",
-        "@pypi//dm_reverb",
+        "@pypi//grpcio",
         "@pypi//numpy",
-        "@pypi//tensorflow",
+        "@pypi//platformdirs",
+        "@pypi//protobuf",
+        "@pypi//uv",
     ],
 )

@@ -6,6 +6,8 @@ import ssl
 
 from distrl.core.errors import FatalError
 
+NAME = "distrl cluster"  # In every certificate.
+
 
 def generate(path: str) -> None:
     """Writes a new key that only its owner can read. Never overwrites."""
@@ -15,7 +17,7 @@ def generate(path: str) -> None:
     from cryptography.hazmat.primitives.asymmetric import ec
 
     key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "distrl cluster")])
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, NAME)])
     certificate = x509.CertificateBuilder(
         issuer_name=name,
         subject_name=name,
@@ -34,12 +36,19 @@ def generate(path: str) -> None:
         raise FatalError(f"Cannot write the key to {path}: {error.strerror}.") from None
 
 
+def read(path: str) -> bytes:
+    """The certificate and the private key, in PEM format."""
+    with open(path, "rb") as file:
+        return file.read()
+
+
 def tls_context(path: str, *, server: bool) -> ssl.SSLContext:
     """TLS 1.3 in which both sides must prove that they hold the key at `path`."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     context.check_hostname = False  # The key names a cluster, not a host.
     context.verify_mode = ssl.CERT_REQUIRED
+    context.set_alpn_protocols(["h2"])  # gRPC refuses a peer that does not name HTTP/2.
     try:
         context.load_cert_chain(path)
         context.load_verify_locations(path)

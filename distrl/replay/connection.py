@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -12,7 +11,8 @@ from distrl.core.clock import AwakeClock
 from distrl.core.errors import DistrlError
 from distrl.core.network_config import NetworkConfig
 from distrl.replay import tls
-from distrl.replay.link import Column, Link, Subscription
+from distrl.replay.items import Column, Items
+from distrl.replay.link import Link, Subscription
 
 logger = logging.getLogger(__name__)
 
@@ -27,12 +27,9 @@ class Connection:
     link is alive while items arrive on it, which the bulletin ensures once there is a learner.
     """
 
-    def __init__(self, address: str, timeout_secs: float, check: Callable[[], str]) -> None:
-        """`check` returns the address to give Reverb, or raises what stands in the way.
-
-        `address` is the one that users know the server by.
-        """
-        self.address, self._timeout_secs, self._check = address, timeout_secs, check
+    def __init__(self, address: str, timeout_secs: float, open_link: Callable[[], Link]) -> None:
+        """`address` is the one that users know the server by. `open_link` may raise `OSError`."""
+        self.address, self._timeout_secs, self._open_link = address, timeout_secs, open_link
         self.connected = threading.Event()
         self._link: Link | None = None
         self._subscriptions: dict[str, Subscription] = {}
@@ -68,9 +65,9 @@ class Connection:
         def decode(header: bytes, payload: bytes) -> None:
             handle(protocol.decode(header), payload)
 
-        self.subscribe(Subscription(table, (b"", b""), decode, pause_secs))
+        self.subscribe(Subscription(table, decode, pause_secs))
 
-    def write(self, stream: str, columns: Mapping[str, Column], items: Mapping[str, Any]) -> None:
+    def write(self, stream: str, columns: Mapping[str, Column], items: Items) -> None:
         if link := self._link:
             link.write(stream, columns, items)
 
@@ -98,7 +95,7 @@ class Connection:
     def _maintain(self) -> None:
         while not self._closed.is_set():
             try:
-                link = Link(self._check())
+                link = self._open_link()
             except OSError as error:
                 self._problem = (error.strerror or str(error)).lower()
                 self._closed.wait(_TICK_SECS if self._clock() < _SILENCE_SECS else 0.5)
@@ -142,14 +139,10 @@ class Connection:
 def connect(network: NetworkConfig, own_server: str | None = None) -> Iterator[Connection]:
     """Connects as `network` says, or directly to `own_server`, which this process hosts."""
     address, key = (own_server, None) if own_server else (network.address, network.cluster_key)
-    # gRPC would send even loopback traffic to a proxy named in the environment.
-    os.environ["no_grpc_proxy"] = address.rpartition(":")[0].strip("[]")  # noqa: SIM112
-    with tls.tunnel(key, address) if key else contextlib.nullcontext(address) as target:
 
-        def check() -> str:
-            tls.check_access(key, address)
-            return target
+    def open_link() -> Link:
+        return Link(tls.check_access(key, address), key)
 
-        connection = Connection(network.address, network.connect_timeout_secs, check)
-        with contextlib.closing(connection):
-            yield connection
+    connection = Connection(network.address, network.connect_timeout_secs, open_link)
+    with contextlib.closing(connection):
+        yield connection

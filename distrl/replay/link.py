@@ -1,30 +1,47 @@
-"""One attempt at talking to a Reverb server: writers, and readers that can be stopped."""
+"""One attempt at talking to a Reverb server, over its gRPC protocol. Every call has a deadline."""
 
+import contextlib
 import logging
+import queue
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-import reverb
-import tensorflow as tf
-from tensorflow.python.eager import cancellation, context, execute
+import grpc
+import grpc.experimental
 
 from distrl.core import threads
-from distrl.core.inline import host
-from distrl.core.tensors import to_array
+from distrl.replay import cluster_key, items, messages
+from distrl.replay.items import Column, Items
 
 logger = logging.getLogger(__name__)
 
-Column = np.ndarray | bytes
+_INFO_SECS = 2.0
+# A stream has this long, which is enough for the largest item on a slow network. A silent server is
+# noticed far sooner, by `Connection`.
+_STREAM_SECS = 900.0
+_RENEW_SECS = 60.0  # An insert stream is ended and replaced at this age.
+# The server removes items as it sends them, so a reader that has vanished can cost this many.
+_ITEMS_PER_CALL = 16
+_ITEM_WAIT_SECS = 10.0  # The server ends a sample stream that has had nothing to send for so long.
+_MERGE_BYTES = 2**20  # Waiting writes go in one request until it is this large.
+_CHANNEL_OPTIONS = [
+    ("grpc.max_send_message_length", -1),
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.enable_http_proxy", 0),  # It would send even loopback traffic to a proxy.
+    ("grpc.enable_retries", 0),  # It would keep copies of what has been sent.
+    ("grpc.use_local_subchannel_pool", 1),  # A new link does not inherit the delay of a failed one.
+    (grpc.experimental.ChannelOptions.SingleThreadedUnaryStream, 1),  # Saves a thread handover.
+]
+
+type _Write = tuple[Mapping[str, Column], Items]
 
 
 class Subscription(NamedTuple):
     """A standing request to have `handle` called, in a background thread, with each item."""
 
     table: str
-    columns: tuple[Column, ...]  # Examples, which give each column's shape and type.
     handle: Callable[..., None]  # Takes the columns.
     # For a table that keeps its items: how long to wait between reads.
     pause_secs: Callable[[], float] | None = None
@@ -33,14 +50,16 @@ class Subscription(NamedTuple):
 class Link:
     """Nothing here waits for the server. When it goes quiet, close the link and open another."""
 
-    def __init__(self, address: str) -> None:
-        """Raises `TimeoutError` if no server answers."""
-        self._address = address
-        self._client: reverb.Client | None = reverb.Client(address)
+    def __init__(self, address: str, key_path: str | None) -> None:
+        """Raises `TimeoutError` if no server answers. With a cluster key, the link is TLS."""
+        self._address, self._channel = address, _open_channel(address, key_path)
+        self._info = self._channel.unary_unary(
+            f"{messages.SERVICE}/ServerInfo", response_deserializer=messages.ServerInfo.FromString
+        )
         try:
             self.table_sizes()
         except TimeoutError:
-            self._client = None
+            self._channel.close()
             raise
         self.items_read = 0
         self.broken = False
@@ -50,142 +69,177 @@ class Link:
 
     def table_sizes(self) -> dict[str, int]:
         try:
-            info = self._client.server_info(timeout=2) if self._client else {}
-        except (reverb.errors.DeadlineExceededError, RuntimeError):
+            info = self._info(b"", timeout=_INFO_SECS)
+        except (grpc.RpcError, ValueError):  # The second is gRPC's error for a closed channel.
             raise TimeoutError("it does not answer") from None
-        return {name: table.current_size for name, table in info.items()}
+        return {table.name: table.size for table in info.tables}
 
-    def write(self, stream: str, columns: Mapping[str, Column], items: Mapping[str, Any]) -> None:
+    def write(self, stream: str, columns: Mapping[str, Column], items: Items) -> None:
         """Queues an item for each table in `items`, made of the columns named there.
 
-        Items of one stream arrive in order, and send the columns they share once.
+        Items of one stream arrive in order, and send the columns they share once. The arrays must
+        not be changed afterwards.
         """
         with self._lock:
-            if self._client is None:
+            if self.broken:
                 return
-            try:
-                if stream not in self._writers:
-                    self._writers[stream] = _Writer(self._client)
-                self._writers[stream].write(columns, items)
-            except RuntimeError as error:
-                self._fail(f"writing to {', '.join(items)}", error)
+            if stream not in self._writers:
+                self._writers[stream] = _Writer(self._channel)
+                self._run(f"writing {stream}", self._writers[stream].run)
+            self._writers[stream].write((columns, items))
 
     def flush(self, timeout_secs: float) -> None:
+        """Waits until the server has all that was written so far."""
+        deadline = time.monotonic() + timeout_secs
         with self._lock:
-            try:
-                for writer in self._writers.values():
-                    writer.flush(timeout_secs)
-            except (reverb.errors.DeadlineExceededError, RuntimeError) as error:
-                self._fail("flushing", error)
+            flushes = [writer.flush() for writer in self._writers.values()]
+        for flushed in flushes:
+            flushed.wait(deadline - time.monotonic())
 
     def read(self, subscription: Subscription) -> None:
-        reader = self._readers[subscription.table] = _Reader()
+        reader = self._readers[subscription.table] = _Reader(self._channel, subscription)
 
         def run() -> None:
-            try:
-                for columns in reader.items(self._address, subscription):
-                    self.items_read += 1
-                    subscription.handle(*columns)
-            except tf.errors.OpError as error:
-                if not reader.stopped:
-                    self._fail(f"reading {subscription.table}", error)
+            for columns in reader.items():
+                self.items_read += 1
+                subscription.handle(*columns)
 
-        reader.thread = threads.start(run)
+        self._run(f"reading {subscription.table}", run)
 
     def stop_reading(self, table: str) -> None:
         if reader := self._readers.pop(table, None):
             reader.stop()
 
     def close(self) -> None:
-        """Drops every client, so that the next link does not inherit gRPC's reconnect delay."""
         with self._lock:
-            self._client = None
-            self._writers.clear()
-        readers, self._readers = list(self._readers.values()), {}
-        for reader in readers:
-            reader.stop()
-        deadline = time.monotonic() + 0.5
-        for reader in readers:
-            reader.thread.join(max(0, deadline - time.monotonic()))
+            self.broken = True
+            for writer in self._writers.values():
+                writer.stop()
+        for table in list(self._readers):
+            self.stop_reading(table)
+        self._channel.close()
 
-    def _fail(self, doing: str, error: Exception) -> None:
-        logger.debug("The link to %s failed while %s: %s", self._address, doing, error)
-        self.broken = True
+    def _run(self, doing: str, work: Callable[[], None]) -> None:
+        """Does `work` in the background. A failed call breaks the link."""
+
+        def run() -> None:
+            try:
+                work()
+            except grpc.RpcError as error:
+                logger.debug("The link to %s failed while %s: %s", self._address, doing, error)
+                self.broken = True
+            except ValueError:
+                if not self.broken:  # Otherwise it is gRPC's error for a closed channel.
+                    raise
+
+        threads.start(run)
+
+
+def _open_channel(address: str, key_path: str | None) -> grpc.Channel:
+    if key_path is None:
+        return grpc.insecure_channel(address, _CHANNEL_OPTIONS)
+    pem = cluster_key.read(key_path)
+    # The key names a cluster, not a host.
+    names = [
+        ("grpc.ssl_target_name_override", cluster_key.NAME),
+        ("grpc.default_authority", "distrl"),
+    ]
+    credentials = grpc.ssl_channel_credentials(pem, private_key=pem, certificate_chain=pem)
+    return grpc.secure_channel(address, credentials, [*_CHANNEL_OPTIONS, *names])
 
 
 class _Writer:
-    def __init__(self, client: reverb.Client) -> None:
-        # Each column's whole block is one Reverb step: appending step by step costs far more.
-        self._writer = client.trajectory_writer(num_keep_alive_refs=1, validate_items=False)
-        self._references: dict[str, reverb.TrajectoryColumn] = {}
-        self._sent: dict[str, Column] = {}
+    """Sends writes in order, on one insert stream after another.
 
-    def write(self, columns: Mapping[str, Column], items: Mapping[str, Any]) -> None:
-        # The server still has each column's last value, so the same bytes need not travel again.
-        new = {
-            name: np.array(value, object) if isinstance(value, bytes) else value
-            for name, value in columns.items()
-            if value is not self._sent.get(name)
-        }
-        if new:
-            self._writer.append(new)
-            history = self._writer.history
-            self._references |= {name: history[name][-1] for name in new}
-            self._sent |= {name: v for name, v in columns.items() if isinstance(v, bytes)}
-        for table, names in items.items():
-            self._writer.create_item(table, 1.0, [self._references[name] for name in names])
+    The server confirms each item. Those answers are read only once a stream has been ended, which
+    saves waking a thread for each.
+    """
 
-    def flush(self, timeout_secs: float) -> None:
-        self._writer.flush(timeout_ms=int(timeout_secs * 1000))
+    def __init__(self, channel: grpc.Channel) -> None:
+        self._insert = channel.stream_stream(f"{messages.SERVICE}/InsertStream")
+        # An event ends the current stream, and is set once the server has answered all of it.
+        self._queue: queue.SimpleQueue[_Write | threading.Event] = queue.SimpleQueue()
+        self._stopped = False
+
+    def write(self, write: _Write) -> None:
+        self._queue.put(write)
+
+    def flush(self) -> threading.Event:
+        self._queue.put(flushed := threading.Event())
+        return flushed
+
+    def stop(self) -> None:
+        self._stopped = True
+        self.flush()
+
+    def run(self) -> None:
+        while not self._stopped:
+            ended: queue.SimpleQueue[threading.Event | None] = queue.SimpleQueue()
+            call = self._insert(self._requests(ended), timeout=_STREAM_SECS)
+            call.add_callback(lambda ended=ended: ended.put(None))
+            flushed = ended.get()
+            for _ in call:
+                pass
+            if flushed:
+                flushed.set()
+
+    def _requests(self, ended: queue.SimpleQueue[threading.Event | None]) -> Iterator[bytes]:
+        encoder, renew_at = items.Encoder(), time.monotonic() + _RENEW_SECS
+        end: threading.Event | None = None
+        while end is None and (secs_left := renew_at - time.monotonic()) > 0:
+            writes, size = [], 0
+            with contextlib.suppress(queue.Empty):
+                entry = self._queue.get(timeout=secs_left)
+                while not isinstance(entry, threading.Event):
+                    writes.append(entry)
+                    if (size := size + _bytes_in(entry[0])) > _MERGE_BYTES:
+                        break
+                    entry = self._queue.get_nowait()
+                else:
+                    end = entry
+            if writes:
+                yield encoder.request(writes)
+        ended.put(end)
+
+
+def _bytes_in(columns: Mapping[str, Column]) -> int:
+    return sum(len(each) if isinstance(each, bytes) else each.nbytes for each in columns.values())
 
 
 class _Reader:
-    """Iterates over a table as tf.data. A plain read would wait for a dead server forever."""
+    """Samples a table, one short stream after another."""
 
-    thread: threading.Thread
-
-    def __init__(self) -> None:
-        self._cancellation = cancellation.CancellationManager()
-        self.stopped = False
+    def __init__(self, channel: grpc.Channel, subscription: Subscription) -> None:
+        self._sample = channel.unary_stream(
+            f"{messages.SERVICE}/SampleStream",
+            response_deserializer=messages.SampleResponse.FromString,
+        )
+        self._pause_secs = subscription.pause_secs
+        self._request = messages.SampleRequest(
+            table=subscription.table,
+            count=1 if subscription.pause_secs else _ITEMS_PER_CALL,
+            wait={"milliseconds": int(1000 * _ITEM_WAIT_SECS)},
+        ).SerializeToString()
+        self._lock = threading.Lock()
+        self._call: Any = None
+        self._stopped = False
 
     def stop(self) -> None:
-        self.stopped = True
-        threads.start(self._cancellation.start_cancel)  # It blocks while the read unwinds.
+        with self._lock:
+            self._stopped = True
+            if self._call:
+                self._call.cancel()
 
-    def items(self, address: str, subscription: Subscription) -> Any:
-        specs = [_spec_of(column) for column in subscription.columns]
-        with tf.device(host()):  # Reverb's operations exist nowhere else.
-            dataset = reverb.TrajectoryDataset(
-                address,
-                subscription.table,
-                dtypes=tuple(spec.dtype for spec in specs),
-                shapes=tuple(spec.shape for spec in specs),
-                max_in_flight_samples_per_worker=1 if subscription.pause_secs else 16,
-            )
-            options = tf.data.Options()
-            options.autotune.enabled = False
-            options.experimental_optimization.apply_default_optimizations = False
-            iterator = iter(dataset.with_options(options))
-            while not self.stopped:
-                yield [to_array(tensor) for tensor in self._next(iterator)][-len(specs) :]
-                if subscription.pause_secs:
-                    time.sleep(subscription.pause_secs())
-
-    def _next(self, iterator: Any) -> list[tf.Tensor]:
-        """`next(iterator)`, flattened, under this reader's cancellation."""
-        types, shapes = iterator._flat_output_types, iterator._flat_output_shapes
-        attributes = ("output_types", [each.as_datatype_enum for each in types])
-        return execute.execute_with_cancellation(
-            b"IteratorGetNext",
-            len(types),
-            [iterator._iterator_resource],
-            (*attributes, "output_shapes", shapes),
-            context.context(),
-            self._cancellation,
-        )
-
-
-def _spec_of(column: Column) -> tf.TensorSpec:
-    if isinstance(column, bytes):
-        return tf.TensorSpec([], tf.string)
-    return tf.TensorSpec(column.shape, column.dtype)
+    def items(self) -> Iterator[list[Column]]:
+        while True:
+            with self._lock:
+                if self._stopped:
+                    return
+                self._call = self._sample(self._request, timeout=_STREAM_SECS)
+            try:
+                yield from items.decode(self._call)
+            except grpc.RpcError as error:
+                if not self._stopped and error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
+                    raise
+            if self._pause_secs:
+                time.sleep(self._pause_secs())

@@ -1,52 +1,130 @@
-"""The Reverb server, reachable only by those it should be."""
+"""Keeps the Reverb server running in a child process, reachable only by those it should be."""
 
 import contextlib
+import json
+import logging
+import os
+import select
+import subprocess
+import threading
 from collections.abc import Iterator
+from typing import Any
 
-import reverb
-
-from distrl.core import protocol
+from distrl.core import protocol, threads
+from distrl.core.clock import AwakeClock
+from distrl.core.errors import DistrlError, FatalError
 from distrl.core.network_config import NetworkConfig
 from distrl.core.replay_spec import ReplaySpec
-from distrl.replay import ports, tls
+from distrl.replay import installation, ports, tls
+from distrl.replay.installation import Installation
+from distrl.replay.service import reverb_server
 
-# Any client can ask for a checkpoint, which clears the checkpointer's folder. This cannot exist.
-_NOWHERE = "/proc/self/no-reverb-checkpoints"
+logger = logging.getLogger(__name__)
+
 _MESSAGES_HELD = 4096  # Per table of messages. Older ones make way, and are asked for again.
+_START_SECS, _HUNG_SECS = 60.0, 10.0
+_MAX_FAILURES, _FAILURE_WINDOW_SECS = 10, 60.0
 
 
 @contextlib.contextmanager
 def serve(spec: ReplaySpec, network: NetworkConfig) -> Iterator[str]:
-    """Serves the tables of `spec` and those of the protocol. Yields the address for this host."""
+    """Serves the tables of `spec` and those of the protocol. Yields the address for this host.
+
+    The server starts in the background, and a `Connection` waits for it.
+    """
+    installed = installation.ready(network.reverb_env)
+    # Reverb would share a port with another server, and split the clients with it.
+    ports.require_free(network.port)
+    port = ports.pick_free() if network.cluster_key else network.port
+    order = {"port": port, "open_to_all": network.insecure_open_port, "tables": _tables(spec)}
     with contextlib.ExitStack() as stack:
-        # Reverb would share a port with another server, and split the clients with it.
-        ports.require_free(network.port)
-        port = ports.pick_free() if network.cluster_key else network.port
-        address = stack.enter_context(listening(_tables(spec), port, network.insecure_open_port))
+        stack.enter_context(contextlib.closing(_Service(installed, order)))
         if network.cluster_key:
             stack.enter_context(tls.gateway(network.cluster_key, network.port, port))
-        yield address
-
-
-@contextlib.contextmanager
-def listening(tables: list[reverb.Table], port: int, open_to_all: bool) -> Iterator[str]:
-    with contextlib.ExitStack() as stack:
-        server = reverb.Server(tables, port, reverb.checkpointers.DefaultCheckpointer(_NOWHERE))
-        stack.callback(server.stop)
-        stack.callback(ports.hang_up, port)
-        if not open_to_all:
-            ports.confine_to_loopback(port)
         yield f"127.0.0.1:{port}"
 
 
-def _tables(spec: ReplaySpec) -> list[reverb.Table]:
-    def never_blocking(name: str, size: int, max_times_sampled: int) -> reverb.Table:
-        fifo, limiter = reverb.selectors.Fifo, reverb.rate_limiters.MinSize(1)
-        return reverb.Table(name, fifo(), fifo(), size, limiter, max_times_sampled)
+def _tables(spec: ReplaySpec) -> list[dict[str, Any]]:
+    """The arguments of each table: see `service.reverb_server`."""
 
-    messages = (protocol.REPORTS_TABLE, *protocol.MAILBOXES)
+    def table(name: str, capacity: int, reads: int = 1, blocks: bool = False) -> dict[str, Any]:
+        return {"name": name, "capacity": capacity, "reads": reads, "blocks_when_full": blocks}
+
     return [
-        never_blocking(protocol.BULLETIN_TABLE, size=1, max_times_sampled=0),
-        *(never_blocking(name, _MESSAGES_HELD, max_times_sampled=1) for name in messages),
-        *(reverb.Table.queue(table.name, table.capacity) for table in spec),
+        table(protocol.BULLETIN_TABLE, capacity=1, reads=0),
+        *(table(name, _MESSAGES_HELD) for name in (protocol.REPORTS_TABLE, *protocol.MAILBOXES)),
+        *(table(queue.name, queue.capacity, blocks=True) for queue in spec),
     ]
+
+
+class _Service:
+    """The server's process. It is restarted, with empty tables, when it dies or freezes."""
+
+    def __init__(self, installed: Installation, order: dict[str, Any]) -> None:
+        self._installed, self._order = installed, order | {"parent": os.getpid()}
+        self._process: subprocess.Popen[str] | None = None
+        self._clock = AwakeClock()
+        self._closed = threading.Event()
+        self._thread = threads.start(self._keep_running)
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._process:
+            self._process.kill()
+        if threading.current_thread() is not self._thread:
+            self._thread.join(2)
+
+    def _keep_running(self) -> None:
+        failed_at: list[float] = []
+        while True:
+            cause = self._run_once()
+            if self._closed.is_set():
+                return
+            now = self._clock()
+            failed_at = [time for time in failed_at if now - time < _FAILURE_WINDOW_SECS] + [now]
+            if len(failed_at) >= _MAX_FAILURES:
+                raise DistrlError(
+                    f"The replay service has failed {_MAX_FAILURES} times within "
+                    f"{_FAILURE_WINDOW_SECS:g} s: {cause}."
+                )
+            logger.warning("Restarting the replay service: %s.", cause)
+            ports.require_free(self._order["port"])
+
+    def _run_once(self) -> str:
+        """Returns why the process ended. Raises if starting it again would not help."""
+        self._process = process = self._installed.start()
+        with contextlib.suppress(BrokenPipeError), process:
+            try:
+                assert process.stdin
+                with contextlib.suppress(BrokenPipeError), process.stdin:
+                    json.dump(self._order, process.stdin)
+                said, hung = self._watch(process)
+            finally:
+                process.kill()
+        code, served = process.returncode, said.startswith("\n")
+        if hung:
+            return "hung: it gave no sign of life"
+        if code == reverb_server.CANNOT_CONFINE:
+            raise FatalError(
+                f"{said.strip()} On a network you trust, --insecure_open_port starts with the "
+                "port open."
+            )
+        if not (served or self._closed.is_set()) and (
+            problem := installation.problem_with(self._installed)
+        ):
+            raise self._installed.damaged(problem)
+        return installation.describe_exit(code)
+
+    def _watch(self, process: subprocess.Popen[str]) -> tuple[str, bool]:
+        """Waits for the process to end or hang. Returns its last output, and whether it hung."""
+        assert process.stdout
+        poller, said, deadline = select.poll(), "", self._clock() + _START_SECS
+        poller.register(process.stdout, select.POLLIN)
+        while not self._closed.is_set():
+            if poller.poll(250):
+                if not (output := os.read(process.stdout.fileno(), 2**16)):
+                    break
+                said, deadline = output.decode(), self._clock() + _HUNG_SECS
+            elif self._clock() > deadline:
+                return said, True
+        return said, False

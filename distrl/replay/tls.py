@@ -1,15 +1,13 @@
 """Carries Reverb's traffic, which has no security of its own, over mutual TLS.
 
-client ── Unix socket ──▶ tunnel ══ TLS ══▶ gateway ── loopback ──▶ server
+client ══ TLS ══▶ gateway ── loopback ──▶ server
 """
 
 import contextlib
 import logging
-import os
 import select
 import socket
 import ssl
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 
@@ -46,39 +44,28 @@ def gateway(key_path: str, public_port: int, server_port: int) -> Iterator[None]
             secured = context.wrap_socket(peer, server_side=True)
         finally:
             handshakes.release()
-        # Reverb hands a raw pointer to a client at 127.0.0.1 that has the server's own process
-        # id, as processes in different containers often do.
-        source, server = ("127.0.0.2", 0), ("127.0.0.1", server_port)
-        with secured, socket.create_connection(server, _HANDSHAKE_SECS, source) as plain:
+        server = ("127.0.0.1", server_port)
+        with secured, socket.create_connection(server, _HANDSHAKE_SECS) as plain:
             _relay(plain, secured)
 
     with _accepting(ports.listen(public_port), admit):
         yield
 
 
-@contextlib.contextmanager
-def tunnel(key_path: str, address: str) -> Iterator[str]:
-    """Yields a private local address that leads to the gateway at `address`."""
-    context = cluster_key.tls_context(key_path, server=False)
+def check_access(key_path: str | None, address: str) -> str:
+    """Returns the numeric address at which the server answered, so that gRPC reaches the same one.
 
-    def forward(plain: socket.socket) -> None:
-        with context.wrap_socket(_connect(address)) as secured:
-            _relay(plain, secured)
-
-    with tempfile.TemporaryDirectory(prefix="distrl-") as folder:  # Mode 0700.
-        path = os.path.join(folder, "replay")
-        with _accepting(socket.create_server(path, family=socket.AF_UNIX), forward):
-            yield f"unix:{path}"
-
-
-def check_access(key_path: str | None, address: str) -> None:
-    """Raises `FatalError` if the server at `address` refuses us, `OSError` if none answers."""
-    with _connect(address) as connection:
+    Raises `FatalError` if the server refuses us, and `OSError` if none answers.
+    """
+    host, _, port = address.rpartition(":")
+    with socket.create_connection((host.strip("[]"), int(port)), _HANDSHAKE_SECS) as connection:
+        host = connection.getpeername()[0]
+        reached = f"[{host}]:{port}" if connection.family == socket.AF_INET6 else f"{host}:{port}"
         if key_path is None:
             connection.sendall(_HTTP2_GREETING)
             if connection.recv(len(_KEY_NEEDED)) == _KEY_NEEDED:
                 raise FatalError(f"The replay server at {address} needs --cluster_key.")
-            return
+            return reached
         try:
             cluster_key.tls_context(key_path, server=False).wrap_socket(connection).close()
         except ssl.SSLCertVerificationError:
@@ -91,11 +78,7 @@ def check_access(key_path: str | None, address: str) -> None:
             raise FatalError(
                 f"The replay server at {address} does not speak TLS: start it with --cluster_key."
             ) from None
-
-
-def _connect(address: str) -> socket.socket:
-    host, _, port = address.rpartition(":")
-    return socket.create_connection((host.strip("[]"), int(port)), _HANDSHAKE_SECS)
+    return reached
 
 
 @contextlib.contextmanager
@@ -138,8 +121,7 @@ def _relay(plain: socket.socket, secured: ssl.SSLSocket) -> None:
     poller = select.poll()
     for side in other:
         side.setblocking(False)
-        if side.family != socket.AF_UNIX:
-            side.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        side.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     while True:
         for side in other:
             wanted = 0 if unsent[other[side]] else select.POLLIN

@@ -10,7 +10,7 @@ from distrl.core.protocol import AnswerKey, Mail, Order, Weights
 from distrl.core.randomness import Purpose, generator
 from distrl.core.replay_spec import item_columns
 from distrl.replay.connection import Connection
-from distrl.replay.link import Column
+from distrl.replay.items import Column
 from distrl.roles import scores
 from distrl.roles.episodes import Episodes
 from distrl.roles.rollout import Rollout

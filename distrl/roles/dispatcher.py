@@ -66,7 +66,7 @@ class Dispatcher:
     ) -> None:
         """`example` is a shard's sequence, for its shapes. The next two are the algorithm's."""
         self._config, self._connection, self._roster = config, connection, roster
-        self._example, self._expected_actors = example, expected_actors
+        self.example, self._expected_actors = example, expected_actors
         self._exploration, self._gathered = exploration, False
         self._shards = [
             _Shard(number, progress.iteration, protocol.pack(state))
@@ -77,13 +77,12 @@ class Dispatcher:
         self._answers: dict[int, dict[int, Answer]] = collections.defaultdict(dict)
         self.loads: collections.Counter[Worker | None] = collections.Counter()  # Shards per actor.
 
-        examples = {"key": b"", "outcome": b"", **example.columns()}
         for table, names in item_columns(example, normalized).items():
 
             def receive(*columns: Any, table: str = table, names: Any = names) -> None:
                 self._receive(table, dict(zip(names, columns, strict=True)))
 
-            connection.subscribe(Subscription(table, tuple(examples[n] for n in names), receive))
+            connection.subscribe(Subscription(table, receive))
         roster.on_tick = self._review_orders
 
     def publish(self, version: int, policy: Arrays) -> None:
@@ -202,7 +201,7 @@ class Dispatcher:
 
             answers = self._answers[round_number]
             answers[number] = Answer(
-                self._example.with_columns(training),
+                self.example.with_columns(training),
                 outcome,
                 Moments.of_joined(list(observations.values())[1:], training["reward"].size),
                 actor.heartbeat,

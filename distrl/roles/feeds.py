@@ -1,6 +1,5 @@
 """What stands between a collected round and the batches that are trained on."""
 
-import contextlib
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -12,11 +11,11 @@ from distrl.core.environment import Arrays
 from distrl.core.errors import FatalError
 from distrl.core.learning_config import QConfig, ReplayConfig
 from distrl.core.progress import Progress
+from distrl.core.randomness import Purpose, generator
 from distrl.core.sequence import Sequence, empty_sequence
 from distrl.core.spaces import Spaces
 from distrl.monitoring import console
-from distrl.ops.loops import each
-from distrl.replay import table
+from distrl.replay.buffer import Buffer
 
 _NEGLIGIBLE = 1e-7  # A reward discounted this far is lost in float32 anyway.
 
@@ -27,7 +26,7 @@ class Feed:
     def __init__(self, example: Sequence) -> None:
         """`example` has the shapes of a batch."""
         self.example = example
-        self.new_rows: np.ndarray | None = None  # What the last round added to a replay table.
+        self.new_rows: np.ndarray | None = None  # What the last round added to a replay buffer.
         self.age: float | None = None  # Mean rounds that the last batch had waited, if any can.
 
     def cut(self, envs: np.ndarray) -> None:
@@ -46,8 +45,12 @@ class Feed:
     def save(self) -> Arrays:
         return {}
 
-    def restore(self, progress: Progress, rows: Iterable[tuple[int, np.ndarray]]) -> None:
-        """`rows` are the parts of the replay log, each with its first number."""
+    def restore(self, progress: Progress, rows: Iterable[tuple[int, np.ndarray]]) -> Progress:
+        """`rows` are the parts of the replay log, each with its first number.
+
+        Returns `progress`, with a note if the run cannot go on exactly as it would have.
+        """
+        return progress
 
 
 class WholeEpisodes(Feed):
@@ -78,7 +81,7 @@ class WholeEpisodes(Feed):
         self._held = {name: array[known] for name, array in self._held.items()}
 
     def batches(self, collected: Sequence, iteration: int) -> Iterator[Sequence]:
-        held, count = self._held, self._config.num_envs
+        held, count, collected = self._held, self._config.num_envs, collected.as_arrays()
         ended = collected.terminated | collected.truncated
         reward = collected.reward.astype(float)
         if (cut := collected.truncated & ~collected.terminated).any():
@@ -114,8 +117,9 @@ class WholeEpisodes(Feed):
     def save(self) -> Arrays:
         return self._held
 
-    def restore(self, progress: Progress, rows: Iterable[tuple[int, np.ndarray]]) -> None:
+    def restore(self, progress: Progress, rows: Iterable[tuple[int, np.ndarray]]) -> Progress:
         self._held = progress.feed or self._held
+        return progress
 
     def _require_room(self) -> None:
         if len(self._held["env"]) > (capacity := self._config.replay_capacity):
@@ -126,12 +130,12 @@ class WholeEpisodes(Feed):
 
 
 class Replay(Feed):
-    """Adds each environment's sequence to a table, and samples a set amount for each round.
+    """Adds each environment's sequence to a buffer, and samples a set amount for each round.
 
-    So the ratio of samples to inserts is the same whoever collects, and however fast.
+    So the samples, and their ratio to inserts, are the same whoever collects, and however fast.
     """
 
-    def __init__(self, example: Sequence, config: Config, stack: contextlib.ExitStack) -> None:
+    def __init__(self, example: Sequence, config: Config) -> None:
         """`example` is a round."""
         settings, length = config.learning_as(ReplayConfig), config.collect_sequence_length
         self._priority_exponent = self._importance_exponent = 0.0
@@ -140,78 +144,63 @@ class Replay(Feed):
             self._importance_exponent = settings.importance_exponent
         self._config, self._round, self._capacity = config, example, config.table_capacity
         self._burn_in = min(settings.initial_collect_steps / length, self._capacity)
-        self._size = self._end = 0
-        # A copy of the table's, by number modulo the capacity, for the checkpoints.
-        self._priorities = np.zeros(self._capacity if self._priority_exponent else 1, np.float32)
-
-        row_bytes, count = example.to_rows().shape[1], config.update_size // length
-        address = stack.enter_context(table.serve(self._capacity, self._priority_exponent))
-        self._table = table.Table(address, row_bytes, count)
-        super().__init__(self._batch(np.zeros((count, row_bytes), np.uint8), np.ones(count)))
+        row_bytes, self._count = example.to_rows().shape[1], config.update_size // length
+        self._buffer = Buffer(self._capacity, row_bytes, self._priority_exponent)
+        rows = np.zeros((self._count, row_bytes), np.uint8)
+        super().__init__(self._batch(rows, np.ones(self._count)))
 
     def batches(self, collected: Sequence, iteration: int) -> Iterator[Sequence]:
         self.new_rows = rows = collected.to_rows()
-        first = iteration * len(rows)
-        self._priorities[self._slots(first + np.arange(len(rows)))] = self._priorities.max() or 1
-        self._add(first, rows)
-        if self._size >= self._burn_in:
-            yield from (self.sample() for _ in range(self._config.updates_due(iteration)))
+        self._buffer.add(iteration * len(rows), rows)
+        if len(self._buffer) >= self._burn_in:
+            rng = generator(self._config.seed, Purpose.REPLAY, iteration)
+            yield from (self.sample(rng) for _ in range(self._config.updates_due(iteration)))
 
-    def sample(self) -> Sequence:
-        self._sample = sample = self._table.sample()
-        num_envs = self._round.reward.shape[1]
-        self.age = self._end / num_envs - 1 - float(np.mean(sample.numbers // num_envs))
-        relative = sample.probabilities.min() / sample.probabilities
-        return self._batch(sample.rows, relative**self._importance_exponent)
+    def sample(self, rng: np.random.Generator) -> Sequence:
+        rows, self._sampled, chances = self._buffer.sample(rng, self._count)
+        num_envs = self._config.num_envs
+        self.age = self._buffer.end / num_envs - 1 - float(np.mean(self._sampled // num_envs))
+        return self._batch(rows, (chances.min() / chances) ** self._importance_exponent)
 
     def learned(self, metrics: Arrays) -> None:
         if self._priority_exponent:
-            present = self._sample.numbers >= self._end - self._capacity
-            priorities = table.safe(metrics["priorities"][present])
-            self._priorities[self._slots(self._sample.numbers[present])] = priorities
-            self._table.update(self._sample.keys[present], priorities)
+            self._buffer.prioritize(self._sampled, metrics["priorities"])
 
     def metrics(self) -> dict[str, float]:
-        return super().metrics() | {"replay_steps": self._steps(self._size)}
+        return super().metrics() | {"replay_steps": self._steps(len(self._buffer))}
 
     def save(self) -> Arrays:
-        return {"priorities": self._priorities.copy()}
+        return {"priorities": self._buffer.priorities.copy()}
 
-    def restore(self, progress: Progress, rows: Iterable[tuple[int, np.ndarray]]) -> None:
-        saved = progress.feed.get("priorities", self._priorities)
+    def restore(self, progress: Progress, rows: Iterable[tuple[int, np.ndarray]]) -> Progress:
+        saved = progress.feed.get("priorities", ())
         for first, part in rows:
             numbers = first + np.arange(len(part))
-            self._priorities[self._slots(numbers)] = saved[numbers % len(saved)]
-            self._add(first, part)
+            self._buffer.add(first, part, saved[numbers % len(saved)] if len(saved) else None)
+        if len(self._buffer) < min(progress.iteration * self._config.num_envs, self._capacity):
+            progress = progress.unrepeatable_because("A resume lacked some rows of replay.")
         if progress.iteration:
-            console.say(f"Replay resumes with {self._steps(self._size):,} steps.")
-        if (missing := self._steps(self._burn_in) - self._steps(self._size)) > 0:
+            console.say(f"Replay resumes with {self._steps(len(self._buffer)):,} steps.")
+        if (missing := self._steps(self._burn_in) - self._steps(len(self._buffer))) > 0:
             too_late = progress.env_steps + missing > self._config.final_env_steps
             console.say(
                 f"Training starts after {missing:,} steps (--initial_collect_steps)"
                 + (", which is past the budget: nothing will be trained." if too_late else ".")
             )
+        return progress
 
     def _steps(self, rows: float) -> int:
         return round(min(rows, self._capacity) * self._config.collect_sequence_length)
-
-    def _add(self, first: int, rows: np.ndarray) -> None:
-        self._table.add(rows, first, self._priorities[self._slots(first + np.arange(len(rows)))])
-        self._size, self._end = self._size + len(rows), first + len(rows)
-
-    def _slots(self, numbers: np.ndarray) -> np.ndarray:
-        return numbers % len(self._priorities)
 
     def _batch(self, rows: np.ndarray, weight: np.ndarray) -> Sequence:
         return self._round.from_rows(rows)._replace(weight=(weight.astype(np.float32)[None],))
 
 
-def feed_for(algorithm: Algorithm, spaces: Spaces, stack: contextlib.ExitStack) -> Feed:
-    """`stack` closes the replay table, if there is one."""
+def feed_for(algorithm: Algorithm, spaces: Spaces) -> Feed:
     config, state = algorithm.config, algorithm.policy.state_spec
     example = empty_sequence(spaces, state, config.collect_sequence_length, config.num_envs)
     if config.replays:
-        return Replay(example, config, stack)
+        return Replay(example, config)
     if config.learning.whole_episodes:
         traced = tf.function(algorithm.final_values, autograph=False)
         return WholeEpisodes(example, config, lambda x: traced(x).numpy())

@@ -53,7 +53,7 @@ class _ChiefUpdate(MemberUpdate):
     pipes: list[Connection]
 
     def __call__(self, batch: Sequence, number: int, env_steps: int) -> Arrays:
-        own, *others = _parts(batch, 1 + len(self.pipes))
+        own, *others = _parts(batch.as_arrays(), 1 + len(self.pipes))
         for pipe, part in zip(self.pipes, others, strict=True):
             _send(pipe, part.columns() | {"position": [number, env_steps]})
         return super().__call__(own, number, env_steps)
@@ -71,12 +71,12 @@ class Chief(Trainer):
         update.pipes = self._pipes
         return update
 
-    def train(self, before: Progress, answers: list[Answer]) -> Trained:
+    def train(self, before: Progress, batch: Sequence, answers: list[Answer]) -> Trained:
         if not self._has_begun:  # Only the chief has read the checkpoint or the warm start.
             self._has_begun = True
             for pipe in self._pipes:
                 _send(pipe, before.variables)
-        trained = super().train(before, answers)
+        trained = super().train(before, batch, answers)
         after = trained.progress
         for pipe in self._pipes:
             _send(pipe, after.observations._asdict())

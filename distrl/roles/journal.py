@@ -32,7 +32,7 @@ class _Entry(NamedTuple):
     line: Record
     summary: Record  # What TensorBoard gets.
     to_keep: Progress | None
-    new_rows: np.ndarray | None  # Of the replay table.
+    new_rows: np.ndarray | None  # Of the replay buffer.
 
 
 class Journal:

@@ -1,6 +1,7 @@
 """The learner: orders rounds, trains on them, and triggers everything else."""
 
 import dataclasses
+import functools
 import logging
 import time
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from distrl.roles.dispatcher import Answer, Dispatcher
 from distrl.roles.journal import Journal
 from distrl.roles.reviews import Reviews
 from distrl.roles.roster import Roster
+from distrl.roles.rounds import Rounds
 from distrl.roles.trainer import Trainer
 from distrl.storage.records import Record
 
@@ -49,19 +51,21 @@ class Learner:
             self._review(untrained, export=False, final=False)
         self._review(progress, export=True, final=bool(stopped_by))
         self.trainer.update  # noqa: B018 - Traced while the actors collect the first round.
+        collect = functools.partial(self.dispatcher.collect, timeout_secs=self.timeout_secs)
+        rounds = Rounds(collect, self.dispatcher.example, first=progress.iteration)
         while not stopped_by:
-            progress, stopped_by = self._iterate(progress)
+            progress, stopped_by = self._iterate(progress, rounds)
         self.journal.flush(checkpoint=True)
         self.reviews.finish()
         self.journal.flush()
         return self._result(progress, stopped_by)
 
-    def _iterate(self, before: Progress) -> tuple[Progress, str | None]:
+    def _iterate(self, before: Progress, rounds: Rounds) -> tuple[Progress, str | None]:
         """Also returns why the run ends here, if it does."""
         started = time.perf_counter()
-        answers = self.dispatcher.collect(before.iteration, self.timeout_secs)
+        batch, answers = next(rounds)
         collected = time.perf_counter()
-        progress, scalars, histograms = self.trainer.train(before, answers)
+        progress, scalars, histograms = self.trainer.train(before, batch, answers)
         self.dispatcher.publish(progress.iteration, progress.policy)
 
         progress = _note_irregularities(progress, answers)

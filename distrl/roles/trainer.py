@@ -77,10 +77,12 @@ class Trainer:
             )
         self._variables.assign(progress.variables)
 
-    def train(self, before: Progress, answers: list[Answer]) -> Trained:
-        """Everything is merged in shard order, so nothing depends on who answered first."""
+    def train(self, before: Progress, batch: Sequence, answers: list[Answer]) -> Trained:
+        """`batch` is the sequences of `answers` side by side.
+
+        Everything is merged in shard order, so nothing depends on who answered first.
+        """
         config, iteration = self._config, before.iteration + 1
-        batch = Sequence.join([answer.sequence for answer in answers])
         scheduled = self.algorithm.scheduled(before.env_steps)
         continued = np.repeat([answer.outcome.continued for answer in answers], config.shard_size)
         if not continued.all():
@@ -141,7 +143,7 @@ class Trainer:
             for name in (each.removeprefix(GRADIENTS) for each in gradients)
         }
         if self._config.debug_summaries:
-            names = self._spaces.observation.names("observations")
+            names, batch = self._spaces.observation.names("observations"), batch.as_arrays()
             arrays |= dict(zip(names, batch.observation, strict=False)) | {"actions": batch.action}
             arrays |= {"rewards": batch.reward, "log_probs": batch.log_prob}
             histograms |= {f"debug/{name}": value for name, value in arrays.items()}

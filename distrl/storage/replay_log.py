@@ -1,4 +1,4 @@
-"""The content of the replay table, kept as a log so that a checkpoint adds only what is new."""
+"""The content of the replay buffer, kept as a log so that a checkpoint adds only what is new."""
 
 import collections
 import io
@@ -21,7 +21,7 @@ _PART_BYTES = 2**25
 
 
 class ReplayLog:
-    """Rows are numbered from the start of the run. Those that left the table are dropped."""
+    """Rows are numbered from the start of the run. Those that left the buffer are dropped."""
 
     def __init__(self, folder: Folder, capacity: int, end: int) -> None:
         """`end` is the number of rows that the checkpoint covers. Any later ones are removed."""

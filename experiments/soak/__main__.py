@@ -12,12 +12,16 @@ import time
 
 from absl import app, flags
 
+from distrl.core import catalog
 from experiments.soak import hosts
 from experiments.soak.faults import Soak
 
 _FAULTS = flags.DEFINE_integer("faults", 200, "Faults to inject in all.")
+_ALGORITHMS = flags.DEFINE_multi_enum(
+    "algorithm", list(catalog.ALGORITHMS), catalog.ALGORITHMS, "Those to run, in turn."
+)
 _SEED = flags.DEFINE_integer("seed", 1, "Seed of the choice of faults.")
-_ITERATIONS = flags.DEFINE_integer("iterations", 300, "Length of each run.")
+_ITERATIONS = flags.DEFINE_integer("iterations", 100, "Length of each run.")
 _OUTPUT = flags.DEFINE_string("output", "experiments/results/soak.json", "File for the result.")
 
 
@@ -27,11 +31,12 @@ def main(_: list[str]) -> None:
     folder, started = pathlib.Path(tempfile.mkdtemp(prefix="distrl-soak-")), time.monotonic()
     print(f"Working in {folder}, which stays if a run fails.", flush=True)
     soak = Soak(folder, _SEED.value, _ITERATIONS.value)
-    layouts = [(0, True), (1, False), (1, True), (0, False)]
-    for lag, spread in itertools.cycle(layouts):
-        if soak.faults.total() >= _FAULTS.value:
+    layouts = itertools.cycle([(0, True), (1, False), (1, True), (0, False)])
+    share = -(-_FAULTS.value // len(_ALGORITHMS.value))
+    for algorithm in itertools.cycle(_ALGORITHMS.value):
+        if soak.faults.total() >= _FAULTS.value and len(soak.runs) >= len(_ALGORITHMS.value):
             break
-        soak.run(lag, spread, max_faults=-(-_FAULTS.value // len(layouts)))
+        soak.run(algorithm, *next(layouts), max_faults=share)
         print(soak.runs[-1], flush=True)
     result = {
         "seed": _SEED.value,

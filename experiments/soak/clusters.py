@@ -42,6 +42,12 @@ class Cluster:
             return [psutil.Process(self._processes[name].pid) for name in names]
         return []
 
+    def find_reverb(self) -> list[psutil.Process]:
+        """The Reverb server, which is the replay role's only child."""
+        with contextlib.suppress(psutil.Error):
+            return [child for role in self.find("replay") for child in role.children()]
+        return []
+
     def stop(self) -> None:
         for process in self._processes.values():
             process.kill()

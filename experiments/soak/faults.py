@@ -12,13 +12,14 @@ from collections.abc import Callable
 
 import psutil
 
+from distrl.core import catalog
+from distrl.core.learning_config import DDPGConfig, QConfig, ReplayConfig, SACConfig
 from experiments import running
 from experiments.soak import hosts
 from experiments.soak.clusters import ROLES, Cluster, Spread, Supervised
 
 # Short intervals, so that faults often land in a checkpoint or an export.
-FLAGS = [
-    "--env_name=Hopper-v5",
+_FLAGS = [
     "--num_envs=16",
     "--envs_per_shard=4",
     "--num_actors=2",
@@ -26,6 +27,15 @@ FLAGS = [
     "--policy_save_interval=100",
     "--eval_interval=400",
     "--eval_episodes=2",
+]
+# The buffer is small enough to be full, and so to drop rows, for most of a run.
+_REPLAY_FLAGS = [
+    "--collect_sequence_length=32",
+    "--value_fc_layers=64,64",
+    "--minibatch_size=64",
+    "--samples_per_insert=4",
+    "--initial_collect_steps=2048",
+    "--replay_capacity=10000",
 ]
 _HANG_SECS = 120.0  # With no new iteration.
 _OUTAGE_SECS = (0.3, 1.0, 3.0, 6.0, 12.0)  # Both sides of each of distrl's timeouts.
@@ -35,14 +45,18 @@ _WRITES = {"learner": "checkpoints/.*.partial", "evaluator": "policies/*/variabl
 class Soak:
     def __init__(self, folder: pathlib.Path, seed: int, iterations: int) -> None:
         self._folder, self._rng, self._iterations = folder, random.Random(seed), iterations
-        self._expected: dict[int, str] = {}
+        self._expected: dict[tuple[str, int], str] = {}
         self.faults: collections.Counter[str] = collections.Counter()
         self.runs: list[dict] = []
 
-    def run(self, lag: int, spread: bool, max_faults: int) -> None:
+    def run(self, algorithm: str, lag: int, spread: bool, max_faults: int) -> None:
         """One disturbed run. Raises if it hangs, leaves an orphan or ends differently."""
-        flags = [*FLAGS, f"--num_iterations={self._iterations}", f"--policy_lag={lag}"]
-        expected = self._undisturbed_hash(lag, flags)
+        flags = [
+            *_flags_for(algorithm),
+            f"--num_iterations={self._iterations}",
+            f"--policy_lag={lag}",
+        ]
+        expected = self._undisturbed_hash(algorithm, lag, flags)
         root, before = self._folder / f"run-{len(self.runs)}", self.faults.total()
         with contextlib.ExitStack() as stack:
             if spread:
@@ -65,6 +79,7 @@ class Soak:
         )
         self.runs.append(
             {
+                "algorithm": algorithm,
                 "policy_lag": lag,
                 "layout": "hosts" if spread else "train",
                 "faults": self.faults.total() - before,
@@ -72,13 +87,26 @@ class Soak:
             }
         )
 
-    def _undisturbed_hash(self, lag: int, flags: list[str]) -> str:
-        if lag not in self._expected:
-            root = self._folder / f"undisturbed-{lag}"
-            command = running.command("train", f"--root_dir={root}", *flags)
+    def _undisturbed_hash(self, algorithm: str, lag: int, flags: list[str]) -> str:
+        """That run has one actor, and the disturbed ones have two."""
+        if (algorithm, lag) not in self._expected:
+            root = self._folder / f"undisturbed-{algorithm}-{lag}"
+            command = running.command("train", f"--root_dir={root}", *flags, "--num_actors=1")
             subprocess.run(command, check=True, capture_output=True, timeout=1800)
-            self._expected[lag] = json.loads((root / "result.json").read_text())["weights_sha256"]
-        return self._expected[lag]
+            result = json.loads((root / "result.json").read_text())
+            self._expected[algorithm, lag] = result["weights_sha256"]
+        return self._expected[algorithm, lag]
+
+
+def _flags_for(algorithm: str) -> list[str]:
+    config = catalog.ALGORITHMS[algorithm].config
+    discrete = issubclass(config, QConfig) and not issubclass(config, DDPGConfig | SACConfig)
+    return [
+        f"--algorithm={algorithm}",
+        f"--env_name={'CartPole-v1' if discrete else 'Hopper-v5'}",
+        *_FLAGS,
+        *(_REPLAY_FLAGS if issubclass(config, ReplayConfig) else ()),
+    ]
 
 
 class _Disturbance:
@@ -103,10 +131,12 @@ class _Disturbance:
         cluster, rng = self._cluster, self._rng
         kinds = ["kill", "kill", "kill mid-write", "freeze"] + ["partition"] * bool(cluster.hosts)
         kind = rng.choice(kinds)
-        role = rng.choice(list(_WRITES) if kind == "kill mid-write" else [*ROLES, "all"])
+        role = rng.choice(list(_WRITES) if kind == "kill mid-write" else [*ROLES, "reverb", "all"])
         if kind == "freeze" and role == "all":
             role = "replay"
-        processes = cluster.find(role)
+        if kind == "partition" and role == "reverb":
+            role = "replay"
+        processes = cluster.find_reverb() if role == "reverb" else cluster.find(role)
         if not processes:
             return
         if kind == "partition":

@@ -1,0 +1,22 @@
+"""Build the replay service ahead of its first use, or repair it. Actors' hosts do not need it."""
+
+import dataclasses
+import sys
+
+from distrl.bin.flags import Command, Given, section
+from distrl.core.network_config import NetworkConfig
+from distrl.launch import runtime
+
+
+def main(given: Given) -> None:
+    runtime.prepare()
+    installed = runtime.load("distrl.replay.installation").set_up(given.get("reverb_env"))
+    print(f"The replay service is ready in {installed.folder}.")
+
+
+(_REVERB_ENV,) = section(NetworkConfig, "reverb_env")
+_FOLDER = dataclasses.replace(_REVERB_ENV, help="The folder to build it in. Unset: your cache.")
+COMMAND = Command("setup", __doc__, {"Flags": [_FOLDER]}, main)
+
+if __name__ == "__main__":
+    COMMAND(sys.argv[1:])
