@@ -1,7 +1,7 @@
 """A stand-in for gcloud, and for the programs on its hosts. It touches no network.
 
 A host is a folder under $FAKE_CLOUD, and ssh is a real shell there, so the launcher's commands and
-its script for hosts run as written. Only venv, pip and distrl are pretended. `script.json` lists,
+its script for hosts run as written. Only uv and distrl are pretended. `script.json` lists,
 by kind of event, what happens at each turn; once a list runs out, all goes well.
 """
 
@@ -84,9 +84,17 @@ def gcloud(*arguments):
             sys.exit(f"ERROR: {name} cannot be reached")
         if verb == "scp":
             for source in operands[:-1]:
-                shutil.copyfile(source, home / destination / Path(source).name)  # Not its mode.
+                _copy(Path(source), home / destination / Path(source).name)
         else:
             _ssh(home, flags["--command"])
+
+
+def _copy(source, copy):
+    if source.name == "uv":
+        write_program(copy, "uv")
+    else:
+        shutil.copyfile(source, copy)
+    copy.chmod(0o644)  # The mode may be lost on the way.
 
 
 def _create(name, labels):
@@ -117,20 +125,30 @@ def _ssh(home, command):
 
 
 def python3(*arguments):
-    if arguments[:2] != ("-m", "venv"):
-        os.execv(sys.executable, [sys.executable, "-S", *arguments])
-    _record("venv", arguments)
-    write_program(Path(arguments[-1], "bin/python"), "python")
-    write_program(Path(arguments[-1], "bin/distrl"), "distrl")
+    os.execv(sys.executable, [sys.executable, "-S", *arguments])
+
+
+def uv(verb, *arguments):
+    if verb == "venv":
+        _record("venv", arguments)
+        write_program(Path(arguments[-1], "bin/python"), "python")
+        write_program(Path(arguments[-1], "bin/distrl"), "distrl")
+        return
+    flags = dict(word.partition("=")[::2] for word in arguments)
+    pins = Path(flags["--requirement"]).read_text().split()
+    _record("pip", arguments, pins=pins, wheel_exists=Path(arguments[-1]).exists())
+    if event := _next("pip"):
+        if event == "preempt":
+            _preempt()
+        sys.exit(event)
+    if any(pin.startswith("libtpu==") for pin in pins):
+        package = Path("venv/lib/python3.13/site-packages/libtpu")
+        package.mkdir(parents=True, exist_ok=True)
+        (package / "libtpu.so").touch()
 
 
 def python(*arguments):
-    if arguments[:2] == ("-m", "pip"):
-        _record("pip", arguments, wheel_exists=Path(arguments[-1]).exists())
-        if event := _next("pip"):
-            if event == "preempt":
-                _preempt()
-            sys.exit(event)
+    _record("python", arguments)
 
 
 def distrl(role, *arguments):
@@ -162,4 +180,5 @@ def distrl(role, *arguments):
 
 
 if __name__ == "__main__":
-    {each.__name__: each for each in (gcloud, python3, python, distrl)}[sys.argv[1]](*sys.argv[2:])
+    _PROGRAMS = {each.__name__: each for each in (gcloud, python3, uv, python, distrl)}
+    _PROGRAMS[sys.argv[1]](*sys.argv[2:])

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ import pytest
 from tests import fake_gcloud
 
 LAUNCHER = Path(__file__).parents[1] / "experiments/tpu_vm"
+LOCK = set((Path(__file__).parents[1] / "requirements/python3.13.txt").read_text().split())
 FLAGS = ["--zone=fake-zone", "--root_dir=gs://fake/run", "--poll_secs=0.05"]
 
 
@@ -25,17 +27,30 @@ class Cloud:
             (root / "hosts" / host).mkdir(parents=True)
         for program in ("gcloud", "python3"):
             fake_gcloud.write_program(root / "bin" / program, program)
-        for program in ("env", "mkdir", "rm"):
+        for program in ("mkdir", "rm"):
             (root / "bin" / program).symlink_to(shutil.which(program))
         (root / "tmp").mkdir()
         (root / "calls.jsonl").touch()
+        (root / "wheels").mkdir()
+        self.publish("tensorflow_tpu", "2.20.0")
+        for version in ("0.0.13", "0.0.15", "0.0.30"):
+            self.publish("libtpu", version)
+
+    def publish(self, name, version):
+        """Adds an empty wheel to the only place where the launcher's uv may look."""
+        path = self.root / f"wheels/{name}-{version}-py3-none-any.whl"
+        with zipfile.ZipFile(path, "w") as wheel:
+            metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+            wheel.writestr(f"{name}-{version}.dist-info/METADATA", metadata)
 
     def start(self, *flags, script=None):
         (self.root / "script.json").write_text(json.dumps(script or {}))
         paths = {"PATH": self.root / "bin", "TMPDIR": self.root / "tmp", "FAKE_CLOUD": self.root}
+        paths |= {"UV_FIND_LINKS": self.root / "wheels", "UV_CACHE_DIR": self.root / "cache"}
         return subprocess.Popen(
             [sys.executable, LAUNCHER, *FLAGS, *flags],
-            env=os.environ | paths | {"MUJOCO_GL": ""},  # A test that renders may have set it.
+            # A test that renders may have set MUJOCO_GL.
+            env=os.environ | paths | {"MUJOCO_GL": "", "UV_OFFLINE": "1"},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -71,7 +86,7 @@ def cloud(tmp_path):
     return Cloud(tmp_path)
 
 
-def test_a_run_installs_beside_the_images_tensorflow_trains_and_deletes_its_vm(cloud, tmp_path):
+def test_a_run_brings_its_own_python_and_tensorflow_trains_and_deletes_its_vm(cloud, tmp_path):
     (tmp_path / "flags").write_text("--actor_fc_layers=32,32\n--nouse_gae\n--minibatch_size=None\n")
     awkward = ('--env_kwargs={"frame_skip": 4}', "--clip_schedule=linear(0.2, 0)")
     flags = (f"--flagfile={tmp_path}/flags", "--total_env_steps=1e6", *awkward)
@@ -81,15 +96,32 @@ def test_a_run_installs_beside_the_images_tensorflow_trains_and_deletes_its_vm(c
     assert set(train["arguments"]) == {
         *("--tpu=local", "--root_dir=gs://fake/run", "--total_env_steps=1000000"),
         *("--actor_fc_layers=32,32", "--use_gae=false", "--minibatch_size=None"),
-        *awkward,
+        *("--reverb_env=reverb", *awkward),
     }
-    assert train["libtpu"] == "/lib/libtpu.so" and train["key"] is None
-    (pip,), (venv,) = cloud.calls("pip"), cloud.calls("venv")
-    assert pip["wheel_exists"] and {"--no-deps", "dm-reverb==0.14.0"} <= set(pip["arguments"])
-    assert not any(pin.startswith(("tensorflow==", "ml-dtypes==")) for pin in pip["arguments"])
-    assert "--system-site-packages" in venv["arguments"]
+    assert train["libtpu"].startswith(str(cloud.root / "hosts/distrl")) and train["key"] is None
+    (pip,), (venv,), (setup,) = cloud.calls("pip"), cloud.calls("venv"), cloud.calls("setup")
+    assert "--python=3.13" in venv["arguments"]
+    assert pip["wheel_exists"] and "--no-deps" in pip["arguments"]
+    assert set(pip["pins"]) - LOCK == {"tensorflow-tpu==2.20.0", "libtpu==0.0.15"}
+    assert LOCK - set(pip["pins"]) == {"tensorflow==2.20.0"}
+    assert setup["arguments"] == ["--reverb_env=reverb"] and not setup["libtpu"]
     assert output.count("train will finish") == 1
     assert cloud.count("--spot") == 1 and not cloud.has_vm
+
+
+def test_a_tpu_build_that_cannot_be_had_is_found_before_any_command(cloud):
+    for wheel in cloud.root.glob("wheels/libtpu-*"):
+        wheel.unlink()
+    assert "Cannot find tensorflow-tpu==2.20.0 and libtpu" in cloud.launch(exit_code=2)
+    assert not cloud.calls("gcloud")
+
+
+@pytest.mark.parametrize(
+    ("flag", "image"),
+    [("--accelerator_type=v6e-4", "v2-alpha-tpuv6e"), ("--runtime_version=mine", "mine")],
+)
+def test_the_image_follows_the_tpu_unless_one_is_named(cloud, flag, image):
+    assert f"--version={image} " in cloud.launch("--dry_run", flag)
 
 
 def test_preemption_while_installing_or_training_resumes_the_same_command_on_a_new_vm(cloud):
@@ -103,7 +135,7 @@ def test_preemption_while_installing_or_training_resumes_the_same_command_on_a_n
 
 
 def test_a_dropped_connection_or_a_reboot_does_not_cost_the_vm(cloud):
-    script = {"repeat env": [True], "ssh": [None, None, None, "reset"], "train": ["vanish"]}
+    script = {"repeat python3": [True] * 2, "ssh": [None, None, None, "reset"], "train": ["vanish"]}
     output = cloud.launch(script=script | {"delete": ["another operation is running"]})
 
     assert "Training vanished" in output and "reset" in output
@@ -116,6 +148,7 @@ def test_a_dropped_connection_or_a_reboot_does_not_cost_the_vm(cloud):
         ("--spot", {"train": ["refuse"]}, 2, 1, "train will refuse"),
         ("--spot", {"train": ["crash"] * 9}, 1, 3, "failed 3 times"),
         ("--spot", {"pip": ["No matching distribution"]}, 1, 0, "No matching distribution"),
+        ("--spot", {"setup": ["refuse"]}, 1, 0, "Building the replay service failed"),
         ("--spot", {"create": ["PERMISSION_DENIED"]}, 1, 0, "PERMISSION_DENIED"),
         ("--max_preemptions=0", {"train": ["preempt"]}, 1, 1, "--max_preemptions=0"),
         ("--silence_timeout_secs=1", {"train": ["hang"]}, 1, 1, "Nothing was heard"),
@@ -163,6 +196,8 @@ def test_actor_hosts_follow_the_new_vm_and_their_key_stays_secret(cloud):
         (host, address) for host in ("one", "two") for address in addresses * 2
     )
     assert not any(call["libtpu"] for call in actors)
+    assert [set(call["pins"]) for call in cloud.calls("pip")[:2]] == [LOCK, LOCK]
+    assert {call["host"] for call in cloud.calls("setup")} == {"distrl"}
     for call in actors + trains:
         assert "--cluster_key=cluster.key" in call["arguments"]
         assert (call["key"], call["modes"]) == (trains[0]["key"], [0o700, 0o600])
@@ -204,6 +239,8 @@ def test_a_dry_run_prints_the_commands_and_runs_none(cloud):
     [
         (["--root_dir=runs/local"], "must outlive the VM"),
         (["--accelerator_type=v4-32"], "single host"),
+        (["--accelerator_type=tpu7x-8"], "TensorFlow cannot drive"),
+        (["--runtime_version=tpu-vm-tf-2.18.0-pod-pjrt"], "is for pods"),
         (["--name=a b"], "lowercase letters"),
         (["--create_flags=--labels=a=b"], "--labels"),
         (["--", "--learnig_rate=1"], "Did you mean --learning_rate?"),

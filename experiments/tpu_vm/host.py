@@ -28,17 +28,15 @@ class Host:
     def install(self, bundle: Bundle) -> None:
         self._gcloud.say(f"Installing distrl on {self.name}.")
         self._ssh(["mkdir", "-p", "-m", "700", self.folder])
-        self._remotely(["scp", *map(str, bundle.files), f"{self.name}:{self.folder}/"])
-        kind = "tpu" if self._tpu else "cpu"
-        self._ssh([*self._script, "install", kind], self._plan.install_timeout_secs)
+        timeout_secs = self._plan.install_timeout_secs
+        files = map(str, bundle.files(tpu=self._tpu))
+        self._remotely(["scp", *files, f"{self.name}:{self.folder}/"], timeout_secs)
+        self._ssh([*self._script, "install", "tpu" if self._tpu else "cpu"], timeout_secs)
 
     def start(self, arguments: Sequence[str], copies: int = 1) -> None:
         """Runs `distrl` with these arguments, in place of whatever was started before."""
         self._starts, self._log_offset = self._starts + 1, 0
-        environment = ["env", *self._plan.tpu_environment] if self._tpu else []
-        self._ssh(
-            [*environment, *self._script, "start", str(self._starts), str(copies), *arguments]
-        )
+        self._ssh([*self._script, "start", str(self._starts), str(copies), *arguments])
 
     def poll(self) -> News:
         output = self._ssh([*self._script, "poll", str(self._starts), str(self._log_offset)])

@@ -76,6 +76,7 @@ class Job:
         key = [f"--cluster_key={on_host.KEY}"]
         serving = [*key, f"--reverb_port={DEFAULT_PORT}"] if self._actor_hosts else []
         train = ["train", "--tpu=local", f"--root_dir={self._plan.root_dir}", *serving]
+        train.append(f"--reverb_env={on_host.REVERB_ENV}")
         actor = ["actor", f"--replay_buffer_server_address={address}:{DEFAULT_PORT}", *key]
         for _ in range(_STARTS_PER_VM):
             self._say("Starting training.")

@@ -1,7 +1,10 @@
 """Runs on each host, in the folder it was copied to, with the standard library alone.
 
-gcloud runs a command again when ssh drops, so each of these may be repeated safely.
+gcloud runs a command again when ssh drops, so each of these may be repeated safely. The image's
+own python3 runs this file, and may be as old as 3.8.
 """
+
+from __future__ import annotations
 
 import contextlib
 import fcntl
@@ -15,36 +18,37 @@ from pathlib import Path
 
 KEY = "cluster.key"
 REPLY_MARK = "distrl-reply:"
+REVERB_ENV = "reverb"
+PYTHON_VERSION = "3.13"  # The last that TensorFlow's TPU build exists for.
+LOCKS = {"cpu": f"python{PYTHON_VERSION}.txt", "tpu": "tpu.txt"}
 
-_PYTHON, _DISTRL = "venv/bin/python", "venv/bin/distrl"
-# TensorFlow 2.15.0 and 2.15.1 need different versions of ml-dtypes.
-_KEPT_FROM_IMAGE = ("tensorflow", "ml-dtypes")
+_UV, _PYTHON, _DISTRL = "./uv", "venv/bin/python", "venv/bin/distrl"
+_LIBTPU = Path(f"venv/lib/python{PYTHON_VERSION}/site-packages/libtpu/libtpu.so")
 _CHECK = """
-import sys, tensorflow
-if not tensorflow.__version__.startswith("2.15."):
-    sys.exit(f"distrl needs TensorFlow 2.15, and this host has {tensorflow.__version__}.")
-import reverb, distrl.launch.learner
+from distrl.launch import runtime
+runtime.hide_accelerators()
+runtime.load("distrl.launch.learner")
 """
 _STOP_SECS = 15.0
 
 
 def install(kind: str) -> None:
-    """On a TPU VM the environment sees the image's TensorFlow, and pip is never asked for one."""
+    """Brings Python, TensorFlow and the replay service, and uses no package of the image."""
     with contextlib.suppress(FileNotFoundError):
         os.chmod(KEY, 0o600)
-    version = f"{sys.version_info.major}.{sys.version_info.minor}"
-    lock = Path(f"python{version}.txt")
-    if not lock.exists():
-        sys.exit(f"distrl needs Python 3.10 or 3.11, and this host's python3 is {version}.")
-    kept = _KEPT_FROM_IMAGE if kind == "tpu" else ()
-    pins = [pin for pin in lock.read_text().splitlines() if pin.partition("==")[0] not in kept]
-    # The image's own pip is visible too, and ensurepip may be missing.
-    sharing = ["--system-site-packages", "--without-pip"] if kind == "tpu" else []
+    os.chmod(_UV, 0o700)
+    # Removing this folder then removes all that was installed.
+    os.environ.update(
+        UV_CACHE_DIR=os.path.abspath("cache"), UV_PYTHON_INSTALL_DIR=os.path.abspath("pythons")
+    )
     (wheel,) = Path().glob("*.whl")
-    _step("Making a virtual environment", ["python3", "-m", "venv", *sharing, "venv"])
-    _step("pip", [_PYTHON, "-m", "pip", "install", "--quiet", "--no-deps", *pins, f"./{wheel}"])
-    os.environ.update(TPU_LOAD_LIBRARY="0", TF_CPP_MIN_LOG_LEVEL="2")
-    _step("Loading TensorFlow and Reverb", [_PYTHON, "-c", _CHECK])
+    venv = [_UV, "venv", "--quiet", "--no-project", "--allow-existing"]
+    _step(f"Getting Python {PYTHON_VERSION}", [*venv, f"--python={PYTHON_VERSION}", "venv"])
+    pip = [_UV, "pip", "install", "--quiet", f"--python={_PYTHON}", "--compile-bytecode"]
+    _step("Installing packages", [*pip, "--no-deps", f"--requirement={LOCKS[kind]}", f"./{wheel}"])
+    if kind == "tpu":
+        _step("Building the replay service", [_DISTRL, "setup", f"--reverb_env={REVERB_ENV}"])
+    _step("Loading TensorFlow", [_PYTHON, "-c", _CHECK])
 
 
 def start(number: str, copies: str, *arguments: str) -> None:
@@ -67,6 +71,12 @@ def start(number: str, copies: str, *arguments: str) -> None:
 def keep(number: str, copies: str, *arguments: str) -> None:
     """Waits for the processes, and records the first exit code that is not 0."""
     signal.signal(signal.SIGTERM, lambda *_: None)  # They get it too, and end in their own time.
+    if _LIBTPU.exists():  # `distrl train` hides it from all but the learner.
+        os.environ.update(
+            NEXT_PLUGGABLE_DEVICE_USE_C_API="true",
+            TF_PLUGGABLE_DEVICE_LIBRARY_PATH=str(_LIBTPU.resolve()),
+            TPU_LIBRARY_PATH=str(_LIBTPU.resolve()),
+        )
     with open(f"{number}.log", "ab") as log:  # Opened anew, so that they do not share the lock.
         command = [_DISTRL, *arguments]
         processes = [subprocess.Popen(command, stdout=log, stderr=log) for _ in range(int(copies))]

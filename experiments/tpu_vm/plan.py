@@ -10,6 +10,15 @@ from distrl.core.settings import setting
 
 _NAME = r"[a-z]([-a-z0-9]*[a-z0-9])?"
 _MOST_CORES_ON_ONE_HOST = 8
+# The TPUs that TensorFlow supports, each with Google's image that has drivers and no framework.
+_IMAGES = {
+    "v2": "tpu-ubuntu2204-base",
+    "v3": "tpu-ubuntu2204-base",
+    "v4": "tpu-ubuntu2204-base",
+    "v5litepod": "v2-alpha-tpuv5-lite",
+    "v5p": "v2-alpha-tpuv5",
+    "v6e": "v2-alpha-tpuv6e",
+}
 # With any of these, the launcher could not find the VM it made.
 _OWN_CREATE_FLAGS = ("--async", "--labels", "--project", "--zone")
 
@@ -21,7 +30,7 @@ class Plan:
     project: str | None = setting(None, "Cloud project. Unset: gcloud's own.")
     name: str = setting("distrl", "Name of the TPU VM to create.")
     accelerator_type: str = setting("v4-8", "A single-host TPU type.")
-    runtime_version: str = setting("tpu-vm-tf-2.15.0-pjrt", "An image with TensorFlow 2.15.")
+    runtime_version: str | None = setting(None, "The VM's image. Unset: the type's base image.")
     spot: bool = setting(False, "Use a Spot VM, which is cheaper and may be preempted.")
     internal_ip: bool = setting(False, "Reach the hosts at their internal addresses.")
     actors_per_host: int = setting(4, "Actors on each of --actor_hosts.", at_least=1)
@@ -56,6 +65,16 @@ class Plan:
                 "--accelerator_type must be a single host, such as v4-8, "
                 f"not {self.accelerator_type!r}."
             )
+        if self._generation not in _IMAGES:
+            raise FatalError(
+                f"TensorFlow cannot drive --accelerator_type={self.accelerator_type}. "
+                f"Use one of {', '.join(_IMAGES)}."
+            )
+        if "pod" in self.image.split("-"):
+            raise FatalError(
+                f"--runtime_version={self.image} is for pods, and its own TensorFlow server would "
+                "hold the chips. Leave the flag unset."
+            )
         for flag in self.create_flags:
             if not flag.startswith("--") or flag.startswith(_OWN_CREATE_FLAGS):
                 raise FatalError(
@@ -64,11 +83,9 @@ class Plan:
                 )
 
     @property
-    def tpu_environment(self) -> list[str]:
-        """What makes TensorFlow load libtpu. `distrl train` hides it from all but the learner."""
-        if not self.runtime_version.endswith("-pjrt"):
-            return []
-        return [
-            "NEXT_PLUGGABLE_DEVICE_USE_C_API=true",
-            "TF_PLUGGABLE_DEVICE_LIBRARY_PATH=/lib/libtpu.so",
-        ]
+    def image(self) -> str:
+        return self.runtime_version or _IMAGES[self._generation]
+
+    @property
+    def _generation(self) -> str:
+        return self.accelerator_type.partition("-")[0]

@@ -14,6 +14,7 @@ _SET_BY_LAUNCHER = (
     "tpu",
     "strategy",
     "cluster_key",
+    "reverb_env",
     "reverb_port",
     "insecure_open_port",
 )

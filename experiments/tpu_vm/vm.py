@@ -48,7 +48,7 @@ class TpuVm:
         arguments = [
             *(*TPU_VM, "create", plan.name),
             f"--accelerator-type={plan.accelerator_type}",
-            f"--version={plan.runtime_version}",
+            f"--version={plan.image}",
             f"--labels={_LABEL}={self._launch_id}",
             *(["--spot"] if plan.spot else []),
             *plan.create_flags,
