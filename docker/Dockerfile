@@ -1,17 +1,20 @@
 # One image for every role: `docker run distrl actor ...`. Build it from the repository's root.
 
-# Any Debian-like image whose python3 is 3.11, with venv.
-ARG BASE_IMAGE=python:3.11-slim
+# Any Debian-like image whose python3 is 3.14, with venv.
+ARG BASE_IMAGE=python:3.14-slim
 
 # A stage of its own keeps the wheels out of the image.
 FROM ${BASE_IMAGE} AS dependencies
-COPY requirements/python3.11.txt /requirements.txt
+COPY requirements/python3.14.txt /requirements.txt
 COPY docker/wheels /wheels
-# With wheels in docker/wheels, nothing is downloaded.
+# With wheels in docker/wheels, nothing is downloaded. The lock lists every package, and --no-deps
+# keeps TF-Agents' own pins out. uv installs it because pip refuses the locked backports-strenum.
 RUN set -e; \
-    if ls /wheels/*.whl >/dev/null 2>&1; then export PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels; fi; \
+    if ls /wheels/*.whl >/dev/null 2>&1; then offline="--no-index --find-links=/wheels"; fi; \
     python3 -m venv /opt/distrl; \
-    /opt/distrl/bin/pip install --no-cache-dir --compile --no-deps --requirement=/requirements.txt
+    /opt/distrl/bin/pip install --no-cache-dir $offline --constraint=/requirements.txt uv; \
+    /opt/distrl/bin/uv pip install --no-cache $offline --python=/opt/distrl --compile-bytecode \
+        --no-deps --requirement=/requirements.txt
 
 # Likewise for the sources: the image gets what setup.py installs, and no file that lay beside it.
 FROM dependencies AS package
@@ -21,6 +24,15 @@ RUN /opt/distrl/bin/pip install --no-cache-dir --compile --no-deps --no-index \
         --no-build-isolation --root=/package /source \
     && install /source/compose-role /source/compose-setup /package/opt/distrl/bin/
 
+# The replay service, and the Python 3.11 that uv fetches for it if the base image has none.
+FROM package AS service
+RUN set -e; \
+    if ls /wheels/*.whl >/dev/null 2>&1; then export UV_OFFLINE=1 UV_FIND_LINKS=/wheels; fi; \
+    cp -a /package/opt/distrl /opt/; \
+    XDG_CACHE_HOME=/opt/cache UV_PYTHON_INSTALL_DIR=/opt/cache/python UV_CACHE_DIR=/tmp/uv \
+        /opt/distrl/bin/distrl setup; \
+    chmod -R a+rX /opt/cache
+
 FROM ${BASE_IMAGE}
 # Slim images come without the standard library's bytecode, and only root could write it later.
 RUN python3 -m compileall -q -x '/(tests?|site-packages)/' \
@@ -28,8 +40,11 @@ RUN python3 -m compileall -q -x '/(tests?|site-packages)/' \
     && useradd --uid=1000 --non-unique --home-dir=/tmp --no-create-home distrl \
     && install --directory --owner=distrl /runs /work
 COPY --from=dependencies /opt/distrl /opt/distrl
+COPY --from=service /opt/cache /opt/cache
 COPY --from=package /package/opt/distrl /opt/distrl
-ENV PATH=/opt/distrl/bin:$PATH HOME=/tmp PYTHONUNBUFFERED=1
+# The cache is where distrl looks for the service. It is read-only, so Matplotlib gets another.
+ENV PATH=/opt/distrl/bin:$PATH HOME=/tmp PYTHONUNBUFFERED=1 \
+    XDG_CACHE_HOME=/opt/cache MPLCONFIGDIR=/tmp/matplotlib
 
 USER 1000:1000
 WORKDIR /work

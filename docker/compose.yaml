@@ -32,7 +32,7 @@ services:
       context: ..
       dockerfile: docker/Dockerfile
       args:
-        BASE_IMAGE: ${DISTRL_BASE_IMAGE:-python:3.11-slim}
+        BASE_IMAGE: ${DISTRL_BASE_IMAGE:-python:3.14-slim}
     user: "0:0"
     network_mode: none
     entrypoint: [compose-setup]

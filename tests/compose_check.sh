@@ -3,8 +3,9 @@
 #
 # Usage, as root, after `make install`: tests/compose_check.sh [REVISION]
 #
-# Needs dockerd, docker, Compose, iptables, ip, debootstrap, curl and python3.11 with pip, and no
-# image registry. Its Docker daemon is its own, in new namespaces, so the machine's is left alone.
+# Needs dockerd, docker, Compose, iptables, ip, debootstrap and curl, but no image registry. Its
+# base image is Debian 12, whose Python 3.11 serves Reverb, with a copy of .venv's Python.
+# Its Docker daemon is its own, in new namespaces, so the machine's is left alone.
 #   COMPOSE  The Compose command. Default: docker compose.
 #   CACHE    A folder that keeps the base system, wheels and image layers for the next check.
 set -euo pipefail
@@ -63,18 +64,26 @@ crash() {
 download() {
   step "Fetching a base system and wheels"
   if [[ ! -e $CACHE/base.tar ]]; then
-    unshare --mount debootstrap --variant=minbase --include=python3-venv,libpython3.11 \
+    local prefix
+    prefix=$("$VENV/bin/python" -c 'import sys; print(sys.base_prefix)')
+    [[ $prefix != /usr ]] || fail ".venv needs a Python in a folder of its own, such as uv's"
+    unshare --mount debootstrap --variant=minbase --include=python3.11,libpython3.11 \
       bookworm "$WORK/base" >"$WORK/debootstrap.log"
+    cp -a "$prefix/." "$WORK/base/opt/python"
+    ln -s /opt/python/bin/python3 "$WORK/base/usr/local/bin/python3"
     tar -C "$WORK/base" --exclude='*.deb' -cf "$WORK/base.tar" .
     mv "$WORK/base.tar" "$CACHE/"
   fi
-  local wheel=(python3.11 -m pip wheel -qq --no-deps --wheel-dir="$CACHE/wheels"
-    --find-links="$CACHE/wheels")
-  if ! cmp -s "$CHECKOUT/requirements/python3.11.txt" "$CACHE/python3.11.txt"; then
-    "${wheel[@]}" --requirement="$CHECKOUT/requirements/python3.11.txt"
-    cp "$CHECKOUT/requirements/python3.11.txt" "$CACHE/"
+  local pins
+  pins=$(cat "$CHECKOUT"/{requirements/python3.14.txt,distrl/replay/service/pins.toml} | sha256sum)
+  if [[ $pins != "$(cat "$CACHE/pins" 2>/dev/null)" ]]; then
+    PYTHON=$VENV/bin/python "$CHECKOUT/docker/download-wheels" -qq --find-links="$CACHE/wheels"
+    rm -f "$CACHE"/wheels/*.whl
+    cp "$CHECKOUT"/docker/wheels/*.whl "$CACHE/wheels/"
+    echo "$pins" >"$CACHE/pins"
+  else
+    cp "$CACHE"/wheels/*.whl "$CHECKOUT/docker/wheels/"
   fi
-  cp "$CACHE"/wheels/*.whl "$CHECKOUT/docker/wheels/"
 }
 
 start_docker() {
@@ -123,13 +132,14 @@ check_start_and_scale() {
 }
 
 check_isolation() {
-  step "No service is root, process ids are equal, and only TensorBoard is published"
+  step "No service is root, the roles are process 1, and only TensorBoard is published"
   local container
   for container in $(containers "${ROLES[@]}" tensorboard); do
     expect "users" "$(docker top "$container" -o pid,uid | awk 'NR > 1 {print $2}' | sort -u)" 1000
   done
   for container in $(containers replay actor evaluator); do
-    docker exec "$container" grep -q libreverb /proc/1/maps || fail "a role is not process 1"
+    [[ $(docker exec "$container" readlink /proc/1/exe) == */python3.14 ]] ||
+      fail "a role is not process 1"
   done
   expect "published ports" "$(docker ps --format='{{.Ports}}' | xargs)" "127.0.0.1:6006->6006/tcp"
   expect "listeners" "$(ss -Hltn | awk '{print $4}')" 127.0.0.1:6006
@@ -197,6 +207,14 @@ PYTHON
   expect "the result's owner" "$(stat --format=%u "$CHECKOUT/runs/own/result.json")" $HOST_USER
 }
 
+check_image_alone() {
+  step "The image trains by itself as any user, read-only and with no network"
+  docker run --rm --user=$HOST_USER:$HOST_USER --network=none --read-only --tmpfs=/tmp:exec \
+    --volume="$CHECKOUT/runs:/runs" distrl train --root_dir=/runs/alone --env_name=Hopper-v5 \
+    --num_iterations=2 --num_actors=1 --eval_episodes=1 >"$WORK/alone.log" 2>&1
+  [[ -s $CHECKOUT/runs/alone/result.json ]] || fail "the run left no result"
+}
+
 check_host_folder() {
   step "The host user can read and delete the results"
   as_host_user tar -C "$CHECKOUT" -c runs | wc -c >/dev/null
@@ -214,12 +232,13 @@ if [[ ${1:-} == --in-namespaces ]]; then
   check_finished_run
   check_mistake
   check_own_environment
+  check_image_alone
   check_host_folder
   exit
 fi
 
 ((EUID == 0)) || fail "this needs root, to start a Docker daemon"
-for tool in dockerd docker iptables ip ss debootstrap curl python3.11 "$VENV/bin/distrl"; do
+for tool in dockerd docker iptables ip ss debootstrap curl "$VENV/bin/distrl"; do
   command -v "$tool" >/dev/null || fail "$tool is not installed"
 done
 "${COMPOSE_COMMAND[@]}" version >/dev/null || fail "set COMPOSE to the Compose command"
