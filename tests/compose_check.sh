@@ -69,8 +69,7 @@ download() {
     [[ $prefix != /usr ]] || fail ".venv needs a Python in a folder of its own, such as uv's"
     unshare --mount debootstrap --variant=minbase --include=python3.11,libpython3.11 \
       bookworm "$WORK/base" >"$WORK/debootstrap.log"
-    cp -a "$prefix/." "$WORK/base/opt/python"
-    ln -s /opt/python/bin/python3 "$WORK/base/usr/local/bin/python3"
+    cp -a "$prefix/." "$WORK/base/usr/local"
     tar -C "$WORK/base" --exclude='*.deb' -cf "$WORK/base.tar" .
     mv "$WORK/base.tar" "$CACHE/"
   fi
