@@ -10,10 +10,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
-from tf_agents.policies.py_tf_eager_policy import SavedModelPyTFEagerPolicy
-from tf_agents.trajectories import time_step
 
 import distrl as api
+from distrl.core.policy import Exploration
 from distrl.ops.moments import Moments
 from distrl.policies import export, saved
 from distrl.policies.formats import FORMATS
@@ -24,6 +23,8 @@ from distrl.storage.files import LocalFolder
 from tests import sample_tasks
 from tests.commands import REPOSITORY
 from tests.in_process import Run
+from tests.stock import play_export
+from tests.stock_loader import play_on_tensorflow_2_15
 
 RELEASED = pathlib.Path(__file__).parent / "data/format_1"
 CUE, STEPS = "tests.sample_tasks:Cue", 8
@@ -31,6 +32,7 @@ SMALL = {"num_envs": 2, "collect_sequence_length": 8, "minibatch_size": None, "m
 FEEDBACK = {"use_previous_action": True, "use_previous_reward": True}
 NESTED = {"env_kwargs": {"observation": "nested", "action": "nested", "delay": 2}, **FEEDBACK}
 MODELS = {
+    "plain": ("Pendulum-v1", {}),
     "cnn_lstm": (CUE, {"network": "lstm", "frame_stack": 2, **NESTED}),
     "keras_transformer": (
         CUE,
@@ -61,6 +63,9 @@ class Awkward(gymnasium.Env):
         return self.reset()[0], 0.0, False, False, {}
 
 
+ACTIONS = {"plain": spaces.Box(-2, 2, (1,)), "awkward": Awkward.action_space}
+
+
 class Exported:
     def __init__(self, name, path):
         env_name, settings = MODELS[name]
@@ -70,7 +75,7 @@ class Exported:
             variable.assign_add(run.rng.normal(0, 0.2, variable.shape))
         self.path, self.spaces = path / "policy", run.task.spaces
         exporter = export.Exporter(run.policy, self.spaces, None)
-        exporter.export(LocalFolder(str(path)), "policy", 0, 0, 0.0)
+        exporter.export(LocalFolder(str(path)), "policy", 3, 5, 0.0)
         run.episodes.start(run.rng)
         self.batch = Rollout(run.policy, self.spaces, STEPS, 2, greedy=True)(run.episodes, run.rng)
 
@@ -81,6 +86,15 @@ class Exported:
             observation = self.spaces.observation.unflatten(x[t, rows] for x in batch.observation)
             action = [part[rows] for part in self.spaces.action.for_env(batch.action[t])]
             yield observation, action, batch.reward[t, rows], batch.terminated[t, rows]
+
+    def plain_steps(self):
+        """What one environment showed, as `play_export` takes it."""
+        steps, first, last_reward = [], True, 0.0
+        for observation, _, reward, ended in self.steps(0):
+            leaves = [part.tolist() for part in self.spaces.observation.flatten(observation)]
+            steps.append({"first": first, "reward": last_reward, "observation": leaves})
+            first, last_reward = bool(ended), float(reward)
+        return steps
 
 
 def _moments(run):
@@ -109,8 +123,7 @@ def test_a_loaded_policy_acts_on_plain_numbers_as_the_actor_did(exports, name, r
         action = policy(tf.nest.map_structure(lambda x: x.tolist(), observation), reward)
         assert_same(exported.spaces.action.flatten(action), expected)
         if rows == 0:
-            space = Awkward.action_space if name == "awkward" else sample_tasks.ACTIONS["nested"][0]
-            assert space.contains(action)
+            assert ACTIONS.get(name, sample_tasks.ACTIONS["nested"][0]).contains(action)
         reward = next_reward
         policy.reset(ended)
 
@@ -137,21 +150,49 @@ def test_what_does_not_fit_is_refused_and_changes_nothing(exports):
     assert_same(exported.spaces.action.flatten(policy(good, reward)), expected)
 
 
-def test_tf_agents_loads_a_nested_export_with_memory(exports):
-    exported = exports["cnn_lstm"]
-    policy = SavedModelPyTFEagerPolicy(str(exported.path), load_specs_from_pbtxt=True)
-    state, reward = policy.get_initial_state(1), None
-    for observation, expected, next_reward, ended in exported.steps(0):
-        observation = tf.nest.map_structure(
-            lambda spec, x: np.asarray(x, spec.dtype),
-            policy.time_step_spec.observation,
-            observation,
-        )
-        step_type = np.int32(reward is not None)
-        step = time_step.TimeStep(step_type, np.float32(reward or 0), np.float32(1), observation)
-        action, state, _ = policy.action(step, state)
-        assert_same(exported.spaces.action.flatten(action), expected)
-        reward = None if ended else next_reward
+def play_here(steps_by_path):
+    return {path: play_export.play(path, steps) for path, steps in steps_by_path.items()}
+
+
+@pytest.mark.parametrize("play", [play_here, play_on_tensorflow_2_15])
+def test_tf_agents_own_loader_plays_greedy_and_collect_exports(exports, play, tmp_path):
+    steps = {str(each.path): each.plain_steps() for each in exports.values()}
+    exploring = ("plain", "cnn_lstm")
+    for name in exploring:
+        exporter = export.Exporter(exports[name].run.policy, exports[name].spaces, Exploration())
+        exporter.export(LocalFolder(str(tmp_path)), name, 0, 0, 0.0)
+        steps[str(tmp_path / name)] = exports[name].plain_steps()[:1] * 20
+    played = play(steps)
+
+    for exported in exports.values():
+        found, leaves = played[str(exported.path)], exported.spaces.action.leaves
+        for action, (_, expected, *_) in zip(found["actions"], exported.steps(0), strict=True):
+            assert_same(action, expected)
+        assert found["bounds"] == [[leaf.low.tolist(), leaf.high.tolist()] for leaf in leaves]
+        assert (found["train_step"], found["env_steps"]) == (3, 5)
+    for name in exploring:
+        found = played[str(tmp_path / name)]
+        assert len(set(map(str, found["actions"]))) > 2
+        for action in found["actions"]:
+            for part, (low, high) in zip(action, found["bounds"], strict=True):
+                assert np.array_equal(np.clip(part, low, high), part)
+
+
+def test_an_export_has_the_specs_and_signatures_that_policy_saver_wrote(tmp_path):
+    run = Run("InvertedPendulum-v5", actor_fc_layers=[4], observation_cutoff=3)
+    exporter = export.Exporter(run.policy, run.task.spaces, None)
+    exporter.export(LocalFolder(str(tmp_path)), "policy", 0, 0, 0.0)
+    paths = (tmp_path / "policy", RELEASED.with_name("format_3") / "policies/greedy_policy")
+    assert len({(path / "policy_specs.pbtxt").read_text() for path in paths}) == 1
+
+    ours, theirs = (tf.saved_model.load(str(path)) for path in paths)
+    assert ours.signatures.keys() == theirs.signatures.keys()
+    for name, expected in theirs.signatures.items():
+        found = ours.signatures[name]
+        assert found.structured_input_signature == expected.structured_input_signature
+        assert found.structured_outputs == expected.structured_outputs
+    names = [[variable.name for variable in each.model_variables] for each in (ours, theirs)]
+    assert names[0] == names[1]
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -183,6 +224,15 @@ def test_a_converted_model_acts_as_the_actor_did(exports, name, kind):
             graph.check(lambda inputs, key=key: run(inputs) | {key: run(inputs)[key] + 1})
 
 
+@pytest.mark.parametrize(("kind", "module"), [("tflite", "ai_edge_litert"), ("onnx", "tf2onnx")])
+def test_a_format_whose_extra_is_missing_is_refused(distrl, kind, module):
+    (distrl.folder / "without.py").write_text(
+        f"import sys\nsys.modules[{module!r}] = None\nfrom distrl.bin.main import main\nmain()"
+    )
+    flags = (f"--root_dir={RELEASED}", f"--format={kind}", f"--out=policy.{kind}")
+    distrl.start("export", *flags, module="without").refused(f"needs the {kind} extra")
+
+
 def test_loading_needs_no_tf_agents_and_leaves_the_process_as_it_was():
     script = f"""
 import os, sys, tensorflow as tf, distrl
@@ -212,15 +262,17 @@ def test_a_missing_damaged_or_later_export_is_refused(tmp_path, monkeypatch):
         api.load_policy(RELEASED)
 
 
-def test_the_command_writes_a_model_and_prints_its_signature(distrl):
+@pytest.mark.parametrize("kind", FORMATS)
+def test_the_command_writes_a_model_and_prints_its_signature(distrl, kind):
     shutil.copytree(RELEASED, distrl.root)
-    said = distrl.start("export", f"--root_dir={distrl.root}", "--format=onnx").wait()
-    assert "input observation float32 [batch, 4]" in " ".join(said.stdout.split())
+    said = distrl.start("export", f"--root_dir={distrl.root}", f"--format={kind}").wait()
+    batch = FORMATS[kind].batch_size or "batch"
+    assert f"input observation float32 [{batch}, 4]" in " ".join(said.stdout.split())
     assert not said.stderr
-    file, observation = distrl.root / "policies/greedy_policy.onnx", np.float32([[0, 0.1, 0, 0]])
-    action = FORMATS["onnx"].open(file.read_bytes())({"observation": observation})["action"]
+    file, observation = distrl.root / f"policies/greedy_policy.{kind}", np.float32([[0, 0.1, 0, 0]])
+    action = FORMATS[kind].open(file.read_bytes())({"observation": observation})["action"]
     assert_same(action, api.load_policy(RELEASED)(observation))
-    Destination(str(file), "onnx", "--out")  # Its own kind may be replaced.
+    Destination(str(file), kind, "--out")  # Its own kind may be replaced.
 
 
 @pytest.mark.parametrize(

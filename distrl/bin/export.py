@@ -10,6 +10,8 @@ from distrl.core.errors import FatalError
 from distrl.core.settings import setting
 from distrl.launch import runtime
 
+_NEEDED = {"tflite": ("ai_edge_litert",), "onnx": ("tf2onnx", "onnxruntime")}
+
 
 @dataclasses.dataclass(frozen=True)
 class Options:
@@ -22,9 +24,9 @@ class Options:
 
 def main(given: Given) -> None:
     options = Options(**settings.pick(Options, given))
-    needed = ("tf2onnx", "onnxruntime") if options.format == "onnx" else ()
-    if not all(map(importlib.util.find_spec, needed)):
-        raise FatalError("--format=onnx needs the onnx extra: pip install '.[onnx]'.")
+    kind = options.format
+    if kind and not all(map(importlib.util.find_spec, _NEEDED[kind])):
+        raise FatalError(f"--format={kind} needs the {kind} extra: pip install '.[{kind}]'.")
     runtime.run(
         "distrl.launch.convert", "convert", given["root_dir"], *dataclasses.astuple(options)
     )

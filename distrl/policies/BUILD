@@ -17,11 +17,11 @@ py_library(
         "//distrl/networks",
         "//distrl/ops",
         "//distrl/storage",
+        "@pypi//ai_edge_litert",
         "@pypi//numpy",
         "@pypi//onnxruntime",
         "@pypi//protobuf",
         "@pypi//tensorflow",
         "@pypi//tf2onnx",
-        "@pypi//tf_agents",
     ],
 )

@@ -4,22 +4,20 @@ import contextlib
 import json
 import os
 import pathlib
-import re
 import tempfile
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tf_agents.policies import policy_saver
 
 from distrl.core.errors import FatalError
 from distrl.core.policy import Exploration, Policy, name_of
 from distrl.core.spaces import Discrete, Leaf, Spaces
 from distrl.policies import saved
-from distrl.policies.tf_agents_policy import TFAgentsPolicy
+from distrl.policies.servable import Servable
 from distrl.storage.files import Folder
-from distrl.storage.records import GRAPH_FILES, VARIABLES
+from distrl.storage.records import GRAPH, SPECS, VARIABLES
 
 
 class Exporter:
@@ -43,18 +41,14 @@ class Exporter:
                 "description", _describe(policy, spaces, not exploration), tf.string
             ),
         }
-        adapter = TFAgentsPolicy(policy, spaces, exploration)
-        saver = policy_saver.PolicySaver(
-            adapter,
-            train_step=self._train_step,
-            metadata=self._metadata,
-            use_nest_path_signatures=_named_by_path(spaces),
-        )
-        for arguments in adapter.other_signatures():
-            saver.policy.action.get_concrete_function(**arguments)
+        servable = Servable(policy, spaces, exploration)
         with _scratch_folder() as scratch:
-            saver.save(str(scratch))
-            self._graph_files = {name: (scratch / name).read_bytes() for name in GRAPH_FILES}
+            servable.save(str(scratch), self._train_step, self._metadata)
+            # Loaders wait for the specs, so those come last.
+            self._graph_files = {
+                GRAPH: (scratch / GRAPH).read_bytes(),
+                SPECS: servable.specs_file(),
+            }
             reader = tf.train.load_checkpoint(str(scratch / VARIABLES))
             self._object_graph = reader.get_tensor(saved.OBJECT_GRAPH)
         variables = [*policy.variables, self._train_step, *self._metadata.values()]
@@ -96,12 +90,6 @@ class Exporter:
             )
             files = sorted(scratch.glob(f"{VARIABLES}.*"))
             return {str(file.relative_to(scratch)): file.read_bytes() for file in files}
-
-
-def _named_by_path(spaces: Spaces) -> bool:
-    """Whether the signature can have TF-Agents' usual names. A key with a space in it cannot."""
-    paths = spaces.observation.names("observation") + spaces.action.names("action")
-    return all(re.fullmatch(r"[\w/]+", path, re.ASCII) for path in paths)
 
 
 def _describe(policy: Policy, spaces: Spaces, greedy: bool) -> str:

@@ -31,7 +31,9 @@ def _write_tflite(portable: Portable) -> bytes:
 
 
 def _open_tflite(model: bytes) -> Callable[[Arrays], Arrays]:
-    run = tf.lite.Interpreter(model_content=model).get_signature_runner()
+    from ai_edge_litert.interpreter import Interpreter
+
+    run = Interpreter(model_content=model).get_signature_runner()
     return lambda inputs: run(**inputs)
 
 

@@ -12,8 +12,8 @@ from distrl.ops.distributions import Categorical, Distribution, Gaussian, Joint
 _TOTAL_NOISE = 1.1
 _LOG_STD_LIMIT = 20.0
 
-Shape = list[int | tf.Tensor]
-Legal = tuple[tf.Tensor, ...]  # The action mask [B, options], or nothing.
+type Shape = list[int | tf.Tensor]
+type Legal = tuple[tf.Tensor, ...]  # The action mask [B, options], or nothing.
 
 
 class GaussianHead:

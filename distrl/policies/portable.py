@@ -1,19 +1,19 @@
 """An export as one plain graph, and the check that a conversion of that acts alike."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-from tensorflow.python.framework.graph_util_impl import extract_sub_graph
 
 from distrl.core.errors import FatalError
 from distrl.core.spaces import Space
 from distrl.policies import saved
+from distrl.policies.specs import MID, TimeStep
 from distrl.storage.files import Folder
 
-Arrays = dict[str, np.ndarray]
+type Arrays = dict[str, np.ndarray]
 
 CHECKED_STEPS = 100
 _EPISODE_STEPS = 50
@@ -23,15 +23,6 @@ _TIES = 2  # Steps at which rounding may decide a choice otherwise.
 _STAND_INS = dict.fromkeys([tf.float16, tf.float64], tf.float32) | dict.fromkeys(
     [tf.int8, tf.uint8, tf.int16, tf.uint16, tf.uint32], tf.int32
 )
-
-
-class TimeStep(NamedTuple):
-    """A SavedModel knows TF-Agents' class by its name and fields."""
-
-    step_type: tf.Tensor
-    reward: tf.Tensor
-    discount: tf.Tensor
-    observation: Any
 
 
 class Portable:
@@ -102,7 +93,7 @@ class Portable:
             reward = given.pop("reward", zeros)
             parts = [tf.cast(x, y.low.dtype) for x, y in zip(given.values(), leaves, strict=True)]
             observation = policy.observation.unflatten(parts[:count])
-            step = TimeStep(tf.cast(zeros, tf.int32) + saved.MID, reward, zeros, observation)
+            step = TimeStep(tf.cast(zeros, tf.int32) + MID, reward, zeros, observation)
             action, state, _ = model.action(step, tuple(parts[count:]))
             return [*policy.action.flatten(action), *state]
 
@@ -112,7 +103,7 @@ class Portable:
         _drop_side_effects(graph)
         _use_stand_in_types(graph)
         ends = [x.op.name for x in (*frozen.inputs, *frozen.outputs)]
-        graph = extract_sub_graph(graph, ends)
+        graph = tf.compat.v1.graph_util.extract_sub_graph(graph, ends)
 
         def named(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
             feeds = {

@@ -9,23 +9,17 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from google.protobuf import message, text_format
-from tensorflow.core.protobuf import (
-    config_pb2,
-    saved_model_pb2,
-    struct_pb2,
-    trackable_object_graph_pb2,
-)
-from tensorflow.python.saved_model import nested_structure_coder
+from tensorflow.core.protobuf import config_pb2, saved_model_pb2, trackable_object_graph_pb2
 
 from distrl.core.errors import FatalError
-from distrl.core.spaces import Box, Leaves, Space
+from distrl.core.spaces import Leaves, Space
+from distrl.policies import specs
 from distrl.storage import records
 from distrl.storage.files import Folder
 from distrl.storage.records import GRAPH, GRAPH_FILES, SPECS, VARIABLES
 
 FORMAT_VERSION = 1
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
-MID = 1  # TF-Agents' step type within an episode. The first step has 0.
 
 _UNREADABLE = (tf.errors.OpError, ValueError, LookupError)
 
@@ -70,6 +64,18 @@ def identifiers(space: Space, root: str) -> list[str]:
     return names
 
 
+def signature_names(
+    observation: Space, action: Space, state_count: int, by_path: bool
+) -> tuple[list[str], list[str]]:
+    """The inputs and outputs of the signature `action`, as paths or else as `identifiers`."""
+    names = Space.names if by_path else identifiers
+    step, state, next_state = ("0/", "1/", "state/") if by_path else ("", "state_", "state_")
+    inputs = [f"{step}{field}" for field in ("step_type", "reward", "discount")]
+    inputs += names(observation, f"{step}observation")
+    inputs += [f"{state}{i}" for i in range(state_count)]
+    return inputs, names(action, "action") + [f"{next_state}{i}" for i in range(state_count)]
+
+
 class LoadedPolicy:
     """An export, running on the CPU. The leaves of its spaces tell shapes and types, not bounds.
 
@@ -89,9 +95,9 @@ class LoadedPolicy:
         self.description = json.loads(read_metadata(folder, name, "description") or "{}")
         self.env_steps = int(read_metadata(folder, name, "env_steps"))
         self.uses_reward: bool = self.description.get("previous_reward", False)
-        graph, specs = (folder.read(os.path.join(name, file)) or b"" for file in GRAPH_FILES)
+        graph, text = (folder.read(os.path.join(name, file)) or b"" for file in GRAPH_FILES)
         try:
-            self._read_specs(specs)
+            self.observation, self.action, self.state = specs.decode(text)
             self._start(saved_model_pb2.SavedModel.FromString(graph).meta_graphs[0])
         except (*_UNREADABLE, message.Error, text_format.Error) as error:
             reason = str(error).strip().partition("\n")[0]
@@ -121,15 +127,6 @@ class LoadedPolicy:
         count = len(self.action.leaves)
         return tuple(results[:count]), tuple(results[count:])
 
-    def _read_specs(self, text: bytes) -> None:
-        proto = text_format.Parse(text, struct_pb2.StructuredValue())
-        specs = nested_structure_coder.decode_proto(proto)
-        step = specs["collect_data_spec"]
-        self.observation, self.action, self.state = (
-            Space(tf.nest.map_structure(_leaf, each))
-            for each in (step.observation, step.action, specs["policy_state_spec"])
-        )
-
     def _start(self, saved: Any) -> None:
         with tf.Graph().as_default() as graph:
             tf.graph_util.import_graph_def(saved.graph_def, name="")
@@ -143,19 +140,13 @@ class LoadedPolicy:
         session.run(saver.restore_op_name, {saver.filename_tensor_name: f"{self.path}/{VARIABLES}"})
 
         signature = saved.signature_def["action"]
-        by_path = "0/step_type" in signature.inputs  # See `export._named_by_path`.
-        names, step, state = (Space.names, "0/", "1") if by_path else (identifiers, "", "state")
-        inputs = [f"{step}{field}" for field in ("step_type", "reward", "discount")]
-        inputs += names(self.observation, f"{step}observation") + names(self.state, state)
-        outputs = names(self.action, "action") + names(self.state, "state")
+        by_path = "0/step_type" in signature.inputs
+        inputs, outputs = signature_names(
+            self.observation, self.action, len(self.state.leaves), by_path
+        )
         options = config_pb2.CallableOptions(
             feed=[signature.inputs[key].name for key in inputs],
             fetch=[signature.outputs[key].name for key in outputs],
             run_options={"inter_op_thread_pool": -1},  # On the calling thread.
         )
         self._run = session._make_callable_from_options(options)
-
-
-def _leaf(spec: tf.TensorSpec) -> Box:
-    zeros = np.zeros(spec.shape, spec.dtype.as_numpy_dtype)
-    return Box(zeros, zeros)

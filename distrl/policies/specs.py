@@ -1,0 +1,109 @@
+"""TF-Agents' structures, and `policy_specs.pbtxt`, which tells its loader their shapes and types.
+
+A SavedModel knows a named tuple by its name and fields, so these classes stand for TF-Agents' own.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf import text_format
+from tensorflow.core.protobuf import struct_pb2
+
+from distrl.core.spaces import Box, Space
+
+FIRST, MID = 0, 1  # The step types at the start of an episode, and within one.
+
+
+class TimeStep(NamedTuple):
+    step_type: Any
+    reward: Any
+    discount: Any
+    observation: Any
+
+
+class PolicyStep(NamedTuple):
+    action: Any
+    state: Any
+    info: Any = ()
+
+
+class Trajectory(NamedTuple):
+    step_type: Any
+    observation: Any
+    action: Any
+    policy_info: Any
+    next_step_type: Any
+    reward: Any
+    discount: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Bounded:
+    """A spec with bounds, for which TensorFlow has a message but no public class."""
+
+    name: str
+    low: np.ndarray
+    high: np.ndarray
+
+
+def encode(step: TimeStep, action: Any, state: tuple[tf.TensorSpec, ...]) -> bytes:
+    """The file's content, from the specs of one environment's step, action and state."""
+    trajectory = Trajectory(
+        step_type=step.step_type,
+        observation=step.observation,
+        action=action,
+        policy_info=(),
+        next_step_type=step.step_type,
+        reward=step.reward,
+        discount=Bounded("discount", np.zeros((), np.float32), np.ones((), np.float32)),
+    )
+    message = _message({"collect_data_spec": trajectory, "policy_state_spec": state})
+    return text_format.MessageToString(message).encode()
+
+
+def decode(text: bytes) -> tuple[Space, Space, Space]:
+    """The observation, action and state. Their leaves tell shapes and types, not bounds."""
+    specs = _structure(text_format.Parse(text, struct_pb2.StructuredValue()))
+    step = specs["collect_data_spec"]
+    return Space(step["observation"]), Space(step["action"]), Space(specs["policy_state_spec"])
+
+
+def _message(value: Any) -> Any:
+    content: dict[str, Any]
+    match value:
+        case tf.TensorSpec():
+            content = {"tensor_spec_value": _spec_fields(value)}
+        case Bounded(name, low, high):
+            spec = _spec_fields(tf.TensorSpec(low.shape, low.dtype, name))
+            bounds = {"minimum": tf.make_tensor_proto(low), "maximum": tf.make_tensor_proto(high)}
+            content = {"bounded_tensor_spec_value": spec | bounds}
+        case Trajectory():
+            pairs = [{"key": key, "value": _message(x)} for key, x in value._asdict().items()]
+            content = {"named_tuple_value": {"name": "Trajectory", "values": pairs}}
+        case dict():
+            content = {"dict_value": {"fields": {key: _message(x) for key, x in value.items()}}}
+        case _:
+            content = {"tuple_value": {"values": [_message(part) for part in value]}}
+    return struct_pb2.StructuredValue(**content)
+
+
+def _spec_fields(spec: tf.TensorSpec) -> dict[str, Any]:
+    return {"name": spec.name, "shape": spec.shape.as_proto(), "dtype": spec.dtype.as_datatype_enum}
+
+
+def _structure(message: Any) -> Any:
+    """A named tuple becomes a dict."""
+    match kind := message.WhichOneof("kind"):
+        case "tensor_spec_value" | "bounded_tensor_spec_value":
+            spec = getattr(message, kind)
+            zeros = np.zeros(tf.TensorShape(spec.shape), tf.as_dtype(spec.dtype).as_numpy_dtype)
+            return Box(zeros, zeros)
+        case "named_tuple_value":
+            return {pair.key: _structure(pair.value) for pair in message.named_tuple_value.values}
+        case "dict_value":
+            return {key: _structure(x) for key, x in sorted(message.dict_value.fields.items())}
+        case "tuple_value":
+            return tuple(map(_structure, message.tuple_value.values))
+    raise ValueError(f"Its specs hold {kind or 'nothing'}, where a spec belongs.")
