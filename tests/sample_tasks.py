@@ -106,21 +106,62 @@ class Masked(gymnasium.Env):
 
 def torso():
     """For the nested observation. Keras gives the variables of its two halves the same names."""
+    import keras
     import tensorflow as tf
 
-    class Torso(tf.keras.Model):
+    class Torso(keras.Model):
         def __init__(self):
             super().__init__()
-            self.picture = tf.keras.layers.Dense(16, "relu", name="dense")
-            self.rest = tf.keras.layers.Dense(16, "relu", name="dense")
-            self.fixed = tf.keras.layers.Dense(16, kernel_initializer="identity", trainable=False)
-            self.norm = tf.keras.layers.BatchNormalization()
+            self.picture = keras.layers.Dense(16, "relu", name="dense")
+            self.rest = keras.layers.Dense(16, "relu", name="dense")
+            self.fixed = keras.layers.Dense(16, kernel_initializer="identity", trainable=False)
+            self.norm = keras.layers.BatchNormalization()
+            self.dropout = keras.layers.Dropout(0.5)
 
         def call(self, observation):
             flag, numbers = observation["z"]
-            picture = self.picture(tf.reshape(observation["picture"], [-1, 36]))
+            picture = self.dropout(self.picture(tf.reshape(observation["picture"], [-1, 36])))
             return self.norm(
                 self.fixed(picture) + self.rest(tf.concat([flag, numbers["number"]], 1))
             )
+
+    return Torso()
+
+
+def dropout_torso():
+    """For a vector. A stored run holds its weights, so it must keep its layers."""
+    import keras
+
+    class Torso(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.first = keras.layers.Dense(4, "tanh")
+            self.dropout = keras.layers.Dropout(0.5)
+            self.block = keras.Sequential(
+                [
+                    keras.layers.Dense(4, trainable=False),
+                    keras.layers.Dropout(0.5),
+                    keras.layers.BatchNormalization(),
+                    keras.layers.Dense(4, "tanh"),
+                ]
+            )
+
+        def call(self, observation):
+            return self.block(self.dropout(self.first(observation)))
+
+    return Torso()
+
+
+def dict_torso():
+    """For a Dict of vectors."""
+    import keras
+
+    class Torso(keras.Layer):
+        def __init__(self):
+            super().__init__()
+            self.dense, self.dropout = keras.layers.Dense(4), keras.layers.Dropout(0.5)
+
+        def call(self, observation):
+            return self.dropout(self.dense(keras.ops.concatenate(list(observation.values()), 1)))
 
     return Torso()

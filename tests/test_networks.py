@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -11,6 +12,7 @@ from distrl.networks.layers import Initializer
 from distrl.networks.memory import LSTM
 from distrl.ops.loops import merged
 from distrl.ops.moments import Moments
+from distrl.ops.variables import is_trained
 from distrl.policies import export, saved
 from distrl.roles.rollout import Rollout
 from distrl.storage.files import LocalFolder
@@ -94,7 +96,7 @@ def test_attention_reaches_exactly_memory_length_steps_back():
         state = tuple(tf.zeros([1, *spec.shape]) for spec in policy.state_spec)
         for number in [cue, 0, 0, 0, 0]:
             _, log_prob, state = policy.step((tf.fill([1, 1], float(number)),), state, 0.0)
-            yield float(log_prob)
+            yield float(log_prob[0])
 
     assert (np.array([*log_probs(1)]) != [*log_probs(2)]).tolist() == [True] * 4 + [False]
 
@@ -111,12 +113,76 @@ def test_initializers_have_their_stated_scale(seed, shape):
     assert kernel("lecun_normal").var() == pytest.approx(1 / fan_in, rel=0.1)
 
 
+class Scale(keras.Layer):
+    def __init__(self):
+        super().__init__()
+        self.factor = tf.Variable(2.0)
+
+    def call(self, observation):
+        return self.factor * observation
+
+
+class Noisy(keras.Layer):
+    def call(self, observation):
+        return observation + keras.random.normal([1])
+
+
+class AlwaysDropping(keras.layers.Dropout):
+    def __init__(self):
+        super().__init__(0.5)
+
+    def call(self, observation):
+        return super().call(tf.tile(observation, [1, 50]), training=True)
+
+
+def functional():
+    observation = keras.Input([1])
+    steps = keras.layers.RepeatVector(3)(keras.layers.GaussianNoise(0.1)(observation))
+    steps = keras.layers.MultiHeadAttention(1, 2, dropout=0.1)(steps, steps)
+    return keras.Model(observation, keras.layers.GRU(2, dropout=0.1)(steps))
+
+
+def regularized():
+    return keras.layers.Dense(2, kernel_regularizer="l2")
+
+
+def built_already(layer=keras.Sequential([keras.Input([1]), keras.layers.Dense(2)])):  # noqa: B008
+    return layer
+
+
+def no_layer():
+    return tf.identity
+
+
+@pytest.mark.parametrize(("torso", "count"), [("Scale", 1), ("functional", 11)])
+def test_a_torso_s_weights_are_numbered_in_order_without_its_seeds(torso, count, tmp_path):
+    run = Run(CUE, torso=f"tests.test_networks:{torso}")
+    variables = run.policy.trunk.variables
+    assert [name_of(each) for each in variables] == [f"trunk/torso/{i}" for i in range(count)]
+    assert all(map(is_trained, variables))
+    folder = LocalFolder(str(tmp_path))
+    export.Exporter(run.policy, run.task.spaces, None).export(folder, "policy", 0, 0, 0.0)
+    assert saved.LoadedPolicy(folder, "policy")([[1000]], [0], np.ones(1, bool)) in (5, 6, 7)
+
+
+def test_a_torso_refuses_keras_on_another_backend(distrl, monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    distrl.start_train(f"--env_name={CUE}", "--torso=tests.sample_tasks:dropout_torso").refused(
+        "not on jax", "KERAS_BACKEND=tensorflow"
+    )
+
+
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
         ({"network": "cnn"}, "needs a Box of two or three axes"),
         ({"torso": "tests.sample_tasks:torso"}, r"(?s)--torso=.* failed:.*sample_tasks\.py"),
         ({"torso": "tests.sample_tasks:nothing"}, "has no 'nothing'"),
+        ({"torso": "tests.test_networks:no_layer"}, "makes a new Keras 3 layer"),
+        ({"torso": "tests.test_networks:built_already"}, "makes a new Keras 3 layer"),
+        ({"torso": "tests.test_networks:regularized"}, "has regularizers"),
+        ({"torso": "tests.test_networks:Noisy"}, "draws random numbers"),
+        ({"torso": "tests.test_networks:AlwaysDropping"}, "draws random numbers"),
     ],
 )
 def test_a_network_that_does_not_fit_is_refused(settings, words):

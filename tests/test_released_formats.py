@@ -3,22 +3,37 @@
 import pathlib
 import shutil
 
+import numpy as np
 import pytest
 
+import distrl as api
+from distrl.core.policy import NamedVariables
+from distrl.policies import export
+from distrl.policies.formats import FORMATS
+from distrl.policies.portable import Portable
 from distrl.reporting import groups, runs
 from distrl.storage import checkpoints, records
-from distrl.storage.files import open_folder
+from distrl.storage.files import LocalFolder, open_folder
+from tests.in_process import Run
+from tests.stock_loader import play_on_tensorflow_2_15
 
 RUNS = sorted((pathlib.Path(__file__).parent / "data").glob("format_*"))
+GREEDY = "policies/greedy_policy"
+OBSERVATIONS = np.random.default_rng(0).normal(0, 0.3, (20, 4))  # Every stored task has four.
+
+
+def actions_of(path):
+    policy = api.load_policy(path)
+    return [policy(observation) for observation in OBSERVATIONS]
 
 
 @pytest.mark.parametrize("stored", RUNS, ids=lambda path: path.name)
 def test_a_stored_run_plays_and_resumes(distrl, stored):
     shutil.copytree(stored, distrl.root)
     lines, result = distrl.lines(), distrl.result
-    assert (
-        checkpoints.load_newest(open_folder(str(stored))).weights_sha256 == result["weights_sha256"]
-    )
+    newest = checkpoints.load_newest(open_folder(str(stored)))
+    # The hash goes by the order of names, and a torso's weights are numbered anew as they load.
+    assert newest.weights_sha256 == result["weights_sha256"] or "torso" in stored.name
     assert "mean return" in distrl.start("eval", f"--root_dir={distrl.root}").wait().stdout
     output = distrl.train(f"--num_iterations={len(lines) + 2}").stdout
     if (stored / "replay").exists():
@@ -32,3 +47,38 @@ def test_a_report_groups_a_stored_run_with_the_same_run_saved_today(stored, tmp_
     folder = open_folder(str(tmp_path / "again"))
     records.save_run(folder, records.load_run(folder))
     assert groups.differing(runs.load([str(stored), folder.root])) == []
+
+
+def test_the_command_reports_on_all_stored_runs(distrl):
+    distrl.start("report", *RUNS, "--out=report").wait()
+    said = (distrl.folder / "report/index.html").read_text()
+    assert "InvertedPendulum-v5" in said and "CartPole-v1" in said
+
+
+def test_stored_exports_act_as_they_do_on_tensorflow_2_15():
+    steps = [
+        {"first": index == 0, "reward": 0, "observation": [observation.tolist()]}
+        for index, observation in enumerate(OBSERVATIONS)
+    ]
+    played = play_on_tensorflow_2_15({str(stored / GREEDY): steps for stored in RUNS})
+    for path, found in played.items():
+        expected = [action for (action,) in found["actions"]]
+        np.testing.assert_allclose(actions_of(path), expected, rtol=1e-5, atol=1e-6, err_msg=path)
+
+
+@pytest.mark.parametrize("stored", RUNS, ids=lambda path: path.name)
+@pytest.mark.parametrize("kind", FORMATS)
+def test_a_stored_export_converts(stored, kind):
+    target = FORMATS[kind]
+    graph = Portable(LocalFolder(str(stored / GREEDY)), target.batch_size)
+    assert graph.check(target.open(target.write(graph))) < 1e-5
+
+
+def test_the_weights_of_a_keras_2_torso_act_the_same_in_keras_3(tmp_path):
+    stored = RUNS[0].with_name("format_3_torso")
+    run = Run("InvertedPendulum-v5", torso="tests.sample_tasks:dropout_torso", actor_fc_layers=[4])
+    weights = checkpoints.load_newest(open_folder(str(stored))).policy
+    NamedVariables(run.policy.variables).assign(weights)
+    exporter = export.Exporter(run.policy, run.task.spaces, None)
+    exporter.export(LocalFolder(str(tmp_path)), "policy", 0, 0, 0.0)
+    np.testing.assert_allclose(actions_of(tmp_path / "policy"), actions_of(stored), atol=1e-6)

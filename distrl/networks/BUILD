@@ -15,6 +15,7 @@ py_library(
         "//distrl:init",
         "//distrl/core",
         "//distrl/ops",
+        "@pypi//keras",
         "@pypi//numpy",
         "@pypi//tensorflow",
     ],

@@ -26,6 +26,7 @@ FORMAT_VERSION = 2
 RECENT, KEPT = "checkpoints", "checkpoints/kept"
 _RECENT_COUNT = 3
 _NAME = re.compile(r"distrl-\d{12}\.npz")
+_TORSO_WEIGHT = re.compile(r"(?<=/torso/)\d+$")
 DAMAGE = (zipfile.BadZipFile, ValueError, KeyError, EOFError, RuntimeError, OSError, zlib.error)
 _IN_HEADER = ("iteration", "env_steps", "train_steps", "wall_secs", "fixed_settings", "platform")
 
@@ -90,7 +91,7 @@ def has_trained(folder: Folder) -> bool:
 
 def open_archive(data: bytes) -> Any:
     """Unlike `np.load`, it takes nothing but an archive."""
-    return np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=False)  # type: ignore[arg-type]
+    return np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=False)
 
 
 def _names(folder: Folder, place: str) -> list[str]:
@@ -121,6 +122,7 @@ def _encode(progress: Progress) -> bytes:
     archive = io.BytesIO()
     np.savez(
         archive,
+        allow_pickle=False,
         header=np.frombuffer(json.dumps(header).encode(), np.uint8),
         observation_mean=progress.observations.mean,
         observation_squared_deviations=progress.observations.squared_deviations,
@@ -138,7 +140,8 @@ def _decode(data: bytes, path: str) -> Progress:
         records.require_version(header["format_version"], FORMAT_VERSION, path)
 
         def group(group: str) -> Arrays:
-            return {name: archive[f"{group}/{name}"] for name in header["groups"].get(group, ())}
+            names = header["groups"].get(group, ())
+            return _without_gaps({name: archive[f"{group}/{name}"] for name in names})
 
         return Progress(
             variables=group("variables"),
@@ -156,3 +159,15 @@ def _decode(data: bytes, path: str) -> Progress:
             unrepeatable=tuple(header["unrepeatable"]),
             **{name: header[name] for name in _IN_HEADER},
         )
+
+
+def _without_gaps(arrays: Arrays) -> Arrays:
+    """Numbers the weights of a Keras torso from 0, in the order that they had.
+
+    Up to release 0.3.0, each Keras model's three counters took numbers too, and were not stored.
+    """
+    numbers = sorted({int(found[0]) for name in arrays if (found := _TORSO_WEIGHT.search(name))})
+    return {
+        _TORSO_WEIGHT.sub(lambda found: str(numbers.index(int(found[0]))), name): array
+        for name, array in arrays.items()
+    }

@@ -6,24 +6,24 @@ python experiments/examples/custom_network.py runs/custom
 import argparse
 
 import gymnasium
-import tensorflow as tf
+import keras
 
 import distrl
 
 
-class ResidualTorso(tf.keras.Model):
+class ResidualTorso(keras.Model):
     """Takes a batch of normalized observations, and gives features [batch, width]."""
 
     def __init__(self, width: int = 64) -> None:
         super().__init__()
-        self.embed = tf.keras.layers.Dense(width)
-        self.block = tf.keras.Sequential(
-            [tf.keras.layers.Dense(width, "relu"), tf.keras.layers.Dense(width)]
+        self.embed = keras.layers.Dense(width)
+        self.block = keras.Sequential(
+            [keras.layers.Dense(width, "relu"), keras.layers.Dense(width)]
         )
 
-    def call(self, observation: tf.Tensor) -> tf.Tensor:
+    def call(self, observation: keras.KerasTensor) -> keras.KerasTensor:
         features = self.embed(observation)
-        return tf.tanh(features + self.block(features))
+        return keras.ops.tanh(features + self.block(features))
 
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
