@@ -90,6 +90,12 @@ class Hardware(Counter):
         pathlib.Path(f"{role}.json").write_text(json.dumps([*map(os.environ.get, names)]))
 
 
+def in_processes(num_envs):
+    """Its workers start by Python's default method, and need the ids that this module registers."""
+    makers = [lambda: gymnasium.make("Choice-v0")] * num_envs
+    return gymnasium.vector.AsyncVectorEnv(makers)
+
+
 def _register(name, env=Counter, **kwargs):
     gymnasium.register(f"{name}-v0", env, max_episode_steps=5, kwargs=kwargs)
 

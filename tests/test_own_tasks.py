@@ -1,17 +1,21 @@
 """Users' own spaces, networks, schedules and weights, through the real roles."""
 
+import contextlib
 import json
+import os
 import signal
 
 import numpy as np
+import psutil
 import pytest
 
 from distrl.core.progress import Progress
 from distrl.core.protocol import Outcome
+from distrl.replay import ports
 from distrl.roles import scores
 from distrl.storage import checkpoints
 from distrl.storage.files import open_folder
-from tests.commands import REPOSITORY, Commands, wait_for
+from tests.commands import REPOSITORY, Commands, has_ended, wait_for
 
 CUE = "--env_name=tests.sample_tasks:Cue"
 
@@ -37,6 +41,41 @@ def test_nested_spaces_and_a_keras_torso_train_resume_evaluate_and_play(distrl):
     evaluated = [evaluation[name] for name in ("eval_return", "info/age", "final_info/age")]
     assert evaluated == [0, 3, 5]
     assert "mean length 5.0" in distrl.start("eval", f"--root_dir={distrl.root}").wait().stdout
+
+
+def left_behind(running):
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(ProcessLookupError):
+            if os.getsid(process.pid) == running.process.pid and not has_ended(process):
+                found.append(process)
+    return found
+
+
+def test_an_async_vector_env_works_in_commands_that_are_one_process(distrl):
+    """There its workers come from a fork server, which is Python 3.14's default."""
+    task, port = "--env_name=tests.sample_envs:in_processes", ports.pick_free()
+    root, small = f"--root_dir={distrl.root}", ("--num_envs=2", "--collect_sequence_length=16")
+    flags = (*small, "--minibatch_size=32", "--num_iterations=2", "--eval_episodes=2")
+    commands = [
+        distrl.start("learner", root, task, *flags, f"--reverb_port={port}"),
+        distrl.start("actor", f"--replay_buffer_server_address=localhost:{port}"),
+        distrl.start("check", task),
+    ]
+    commands[0].wait()
+    commands.append(distrl.start("eval", root))
+    assert "mean return" in commands[-1].wait().stdout and distrl.result["env_steps"] == 64
+    for running in commands:
+        running.wait()
+        wait_for(lambda running=running: not left_behind(running), "its workers to end", 10)
+        assert "Warning" not in running.stderr and "Traceback" not in running.stderr
+
+
+def test_a_py_environment_trains_with_a_keras_torso(distrl):
+    task = ("--env_name=tests.test_envs:tf_agents_env", '--env_kwargs={"discount": 0.0}')
+    torso = "--torso=tests.sample_tasks:dict_torso"
+    distrl.train(*Commands.SMALL, *task, torso, "--num_iterations=2", "--optimizer=adam")
+    assert distrl.result["env_steps"] == 256 and distrl.result["eval_return"] is not None
 
 
 def test_memory_frames_and_an_adapted_rate_resume_exactly(distrl, tmp_path_factory):

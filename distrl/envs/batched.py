@@ -15,7 +15,7 @@ from distrl.core.errors import FatalError
 from distrl.core.spaces import Leaves, Spaces
 from distrl.envs import conversion, rendering, saving
 
-Outcome = tuple[Any, ...]  # (reward, terminated) or (reward, terminated, info)
+type Outcome = tuple[Any, ...]  # (reward, terminated) or (reward, terminated, info)
 
 
 class Simulations(mujoco.batch.Batch):

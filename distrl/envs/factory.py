@@ -142,7 +142,4 @@ def _creator_of(source: EnvSpec | Callable) -> tuple[Any, dict[str, Any]]:
 
 
 def _parameters_of(creator: Callable) -> Mapping[str, inspect.Parameter]:
-    # Python 3.10 would read the signature of a generic class from `Generic.__new__`.
-    if isinstance(creator, type) and inspect.isfunction(init := creator.__init__):  # type: ignore[misc]
-        return dict(list(inspect.signature(init).parameters.items())[1:])
     return inspect.signature(creator).parameters

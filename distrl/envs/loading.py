@@ -1,9 +1,10 @@
 """Finds an environment by name, and picks the fastest simulator that reproduces it."""
 
 import contextlib
-import dataclasses
+import copy
 import difflib
 import logging
+import multiprocessing
 from collections.abc import Callable
 from typing import Any
 
@@ -27,11 +28,14 @@ from distrl.envs.vector import VectorEnvironments
 
 _PROBED = 2  # Environments in a trial batch. One would hide a missing batch dimension.
 
-Tick = Callable[[], None]
+type Tick = Callable[[], None]
 
 
 def load(config: EnvConfig, *, stock: bool = False, render: bool = False) -> Task:
     """Makes one environment to learn its spaces. `stock` rules out distrl's faster equivalents."""
+    if module := config.env_name.rpartition(":")[0]:
+        # An AsyncVectorEnv's workers may come from a fork server, and need what this registers.
+        multiprocessing.set_forkserver_preload(["__main__", module])
     source = resolve(config.env_name)
     # Left alone, MuJoCo prints its warnings and writes a log into the working directory.
     mujoco.set_mju_user_warning(logging.getLogger("mujoco").warning)
@@ -52,7 +56,7 @@ def load(config: EnvConfig, *, stock: bool = False, render: bool = False) -> Tas
     else:
         task = _singles(config, factory, probe, stock, render)
     limit = config.max_episode_steps or task.max_episode_steps
-    return dataclasses.replace(task, max_episode_steps=limit)
+    return copy.replace(task, max_episode_steps=limit)
 
 
 def resolve(name: str) -> EnvSpec | Callable:
@@ -125,9 +129,9 @@ def _singles(config: EnvConfig, factory: Factory, made: Any, stock: bool, render
             rendering.checked(probe.render())
         alike = not (stock or factory.takes_index or probe.render_mode == "human")
         if alike and (equivalent := mujoco_tasks.equivalent_of(probe, lambda: one(0), spaces)):
-            return dataclasses.replace(task, simulator="mujoco.batch", make=make_batched)
+            return copy.replace(task, simulator="mujoco.batch", make=make_batched)
         if alike and factory.is_registered and type(probe) is CartPoleEnv and not render:
-            return dataclasses.replace(task, simulator="gymnasium.vector", make=make_cartpoles)
+            return copy.replace(task, simulator="gymnasium.vector", make=make_cartpoles)
         return _with_masks(task, info, probe.has_wrapper_attr(masks.METHOD))
 
 
@@ -189,7 +193,7 @@ def _with_masks(task: Task, first_info: dict[str, Any], has_method: bool) -> Tas
     in_info, has_choices = MASK in first_info, len(task.spaces.action.options) > 0
     apart = has_choices and task.spaces.mask is None and (in_info or has_method)
     spaces = masks.added_to(task.spaces) if apart else task.spaces
-    return task if spaces.mask is None else dataclasses.replace(task, spaces=spaces, make=make)
+    return task if spaces.mask is None else copy.replace(task, spaces=spaces, make=make)
 
 
 def _frames_per_sec(env: Any) -> float:

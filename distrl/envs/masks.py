@@ -1,6 +1,6 @@
 """Which discrete actions are legal."""
 
-import dataclasses
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +13,7 @@ from distrl.core.spaces import MASK, Discrete, Leaves, Space, Spaces
 METHOD = "action_masks"
 
 # The latest masks of the environments with these ids, as each gave it; None where one gave none.
-Source = Callable[[np.ndarray], list[Any]]
+type Source = Callable[[np.ndarray], list[Any]]
 
 
 def added_to(spaces: Spaces) -> Spaces:
@@ -21,7 +21,7 @@ def added_to(spaces: Spaces) -> Spaces:
     size, structure = spaces.action.options.sum(), spaces.observation.structure
     others = structure if isinstance(structure, dict) else {"observation": structure}
     mask = Discrete(np.zeros(size, np.int8), np.ones(size, np.int8))
-    return dataclasses.replace(spaces, observation=Space({**others, MASK: mask}))
+    return copy.replace(spaces, observation=Space({**others, MASK: mask}))
 
 
 def validate(spaces: Spaces) -> None:

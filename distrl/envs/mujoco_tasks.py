@@ -14,7 +14,7 @@ from distrl.envs.batched import BatchedEnvironments, BatchedTask, Outcome
 
 logger = logging.getLogger(__name__)
 
-Pair = tuple[np.ndarray, np.ndarray]
+type Pair = tuple[np.ndarray, np.ndarray]
 _TRIAL_STEPS = 20
 
 

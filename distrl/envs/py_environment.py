@@ -83,7 +83,7 @@ def _space(spec: Any, choices: bool) -> gymnasium.Space:
     bounds = (spec.minimum, spec.maximum) if bounded else widest
     low, high = (np.full(spec.shape, bound, dtype) for bound in bounds)
     if not choices or dtype.kind == "f":
-        return spaces.Box(low, high, spec.shape, dtype)  # type: ignore[arg-type]
+        return spaces.Box(low, high, spec.shape, dtype)
     return spaces.MultiDiscrete(high.astype(np.int64) - low + 1, start=low)
 
 

@@ -1,6 +1,6 @@
 """Reads this process's gymnasium registry, for processes that lack what it registered."""
 
-import dataclasses
+import copy
 from typing import Any
 
 import gymnasium
@@ -20,5 +20,5 @@ def _self_contained(spec: EnvSpec) -> EnvSpec:
     """Another process has another `__main__`."""
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
         creator: Any = load_env_creator(spec.entry_point)
-        return dataclasses.replace(spec, entry_point=creator)
+        return copy.replace(spec, entry_point=creator)
     return spec
