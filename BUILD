@@ -6,7 +6,7 @@ alias(
     visibility = ["//visibility:public"],
 )
 
-exports_files(["requirements/python3.11.txt"])
+exports_files(["requirements/python3.14.txt"])
 
 filegroup(
     name = "project_files",

@@ -5,7 +5,10 @@ load("@rules_python//python:py_test.bzl", "py_test")
 _TAGS = {
     # These follow links back to the checkout, so a cached result could be stale.
     "test_bazel_files.py": ["external"],
+    "test_policies.py": ["external"],
+    "test_released_formats.py": ["external"],
     "test_results_page.py": ["external"],
+    "test_reverb_client.py": ["external"],
     "test_tpu_launcher.py": ["external"],
     # These make network namespaces, which the sandbox forbids.
     "test_ddppo.py": ["local"],

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds, runs and tests with Bazel 9 and no network, on stand-ins for the rule sets and on the
-# packages of .venv (Python 3.11). Arguments replace the test targets. BAZEL names the program.
+# packages of .venv. Arguments replace the test targets. BAZEL names the program.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -14,10 +14,11 @@ offline() {
     --output_user_root="$scratch/output" "$@"
 }
 
-(($#)) || set -- //tests:test_bazel_files //tests:test_flags //tests:test_storage
+(($#)) || set -- //tests:test_bazel_files //tests:test_flags //tests:test_reverb_client
 offline query //...
 offline build //...
 offline run //:distrl -- --version
+offline run //distrl/bin:setup
 offline run //distrl/bin:train -- --root_dir="$scratch/run" --env_name=Hopper-v5 \
   --num_iterations=2 --num_actors=1 --eval_episodes=1
 test -s "$scratch/run/result.json"

@@ -60,7 +60,7 @@ def target_name(distribution):
 
 
 def packages(folder):
-    pins = (HERE.parents[1] / "requirements/python3.11.txt").read_text().split()
+    pins = (HERE.parents[1] / "requirements/python3.14.txt").read_text().split()
     names = [target_name(pin.partition("==")[0]) for pin in pins]
     labels = [f"@pypi//{name}" for name in names]
     files = {"hub/BUILD": "", "hub/requirements.bzl": f"all_requirements = {labels}"}
