@@ -5,17 +5,15 @@ import subprocess
 
 import pytest
 
-from tests.commands import DEADLINE_SECS, REPOSITORY
-
-PYTHON = REPOSITORY / ".venv-stock/bin/python"
+from tests.commands import DEADLINE_SECS, REPOSITORY, STOCK_PYTHON
 
 
 def play_on_tensorflow_2_15(steps_by_path):
     """See `stock/play_export.py`."""
-    if not PYTHON.exists():
+    if not STOCK_PYTHON.exists():
         pytest.skip("There is no .venv-stock, which `make test` builds.")
     done = subprocess.run(
-        [PYTHON, "-I", REPOSITORY / "tests/stock/play_export.py"],
+        [STOCK_PYTHON, "-I", REPOSITORY / "tests/stock/play_export.py"],
         input=json.dumps(steps_by_path),
         capture_output=True,
         text=True,

@@ -1,6 +1,6 @@
 """Algorithms, one file each. `core.catalog` has their names and settings."""
 
-import dataclasses
+import copy
 import inspect
 
 from distrl.core import catalog
@@ -17,8 +17,8 @@ def build(config: Config, task: Task) -> Algorithm:
     kind = import_object(f"{__name__}.{entry.path}" if entry else config.algorithm, flag)
     if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
         raise FatalError(f"{flag} must be a subclass of distrl.core.algorithm.Algorithm.")
-    model = dataclasses.replace(config.model, frame_stack=task.frame_stack)
-    arguments = (dataclasses.replace(config, model=model), task.spaces)
+    model = copy.replace(config.model, frame_stack=task.frame_stack)
+    arguments = (copy.replace(config, model=model), task.spaces)
     try:
         bound = inspect.signature(kind).bind(*arguments, **config.algorithm_kwargs or {})
     except TypeError as error:

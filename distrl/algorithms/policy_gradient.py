@@ -42,7 +42,7 @@ class Steps(NamedTuple):
     value_target: tf.Tensor
 
 
-Samples = tuple[Pieces, Steps]
+type Samples = tuple[Pieces, Steps]
 
 
 class PolicyGradient(Algorithm):

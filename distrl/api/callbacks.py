@@ -5,7 +5,7 @@ import math
 import numbers
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, SupportsFloat, TypeAlias
+from typing import Any, Literal, SupportsFloat
 
 from distrl.core.channel import Message
 from distrl.core.errors import FatalError
@@ -27,7 +27,7 @@ class Event:
 
 
 # It may return scalars of its own, by name, to be logged with the event's.
-Callback: TypeAlias = Callable[[Event], Mapping[str, SupportsFloat] | None]
+type Callback = Callable[[Event], Mapping[str, SupportsFloat] | None]
 
 
 class Responder:

@@ -1,5 +1,6 @@
 """Try an environment out: its contract, its speed and exact resume."""
 
+import copy
 import dataclasses
 import sys
 
@@ -23,7 +24,7 @@ def main(given: Given) -> None:
     runtime.run("distrl.launch.check", "check", config, *dataclasses.astuple(options))
 
 
-_NAME = dataclasses.replace(section(EnvConfig, "env_name")[0], default=None)
+_NAME = copy.replace(section(EnvConfig, "env_name")[0], default=None)
 _OTHERS = section(EnvConfig, "env_kwargs", "eval_env_kwargs", "max_episode_steps")
 _FLAGS = {"Environment": [_NAME, *_OTHERS], "Trial": section(Options)}
 COMMAND = Command("check", __doc__, _FLAGS, main, required=("env_name",))

@@ -1,6 +1,6 @@
 """Run the evaluator, which plays greedy episodes and writes the SavedModels."""
 
-import dataclasses
+import copy
 import sys
 
 from distrl.bin import sections
@@ -14,7 +14,7 @@ def main(given: Given) -> None:
     )
 
 
-_ROOT_DIR = dataclasses.replace(ROOT_DIR, help="The run folder, if not at the learner's path.")
+_ROOT_DIR = copy.replace(ROOT_DIR, help="The run folder, if not at the learner's path.")
 COMMAND = Command(
     "evaluator",
     __doc__,

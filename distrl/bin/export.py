@@ -1,5 +1,6 @@
 """Convert a policy to TFLite or ONNX, for machines without TensorFlow."""
 
+import copy
 import dataclasses
 import importlib.util
 import sys
@@ -32,7 +33,7 @@ def main(given: Given) -> None:
     )
 
 
-_ROOT_DIR = dataclasses.replace(ROOT_DIR, help="The run folder, or one export's folder.")
+_ROOT_DIR = copy.replace(ROOT_DIR, help="The run folder, or one export's folder.")
 COMMAND = Command(
     "export", __doc__, {"Flags": [_ROOT_DIR, *section(Options)]}, main, ("root_dir", "format")
 )

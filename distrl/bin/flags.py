@@ -17,8 +17,8 @@ from distrl.core.errors import DistrlError, FatalError, Interrupted
 from distrl.core.settings import Setting
 from distrl.launch import process
 
-Given = dict[str, Any]  # The flags that were given, by name.
-Sections = dict[str, list[Setting]]  # By heading in the help.
+type Given = dict[str, Any]  # The flags that were given, by name.
+type Sections = dict[str, list[Setting]]  # By heading in the help.
 
 ROOT_DIR = Setting("The run folder.", None, name="root_dir", kind=str)
 # What other trainers call some flags.

@@ -1,6 +1,6 @@
 """The groups of flags that several commands share."""
 
-import dataclasses
+import copy
 from typing import Any
 
 from distrl.bin.flags import ROOT_DIR, Given, Sections, section
@@ -12,7 +12,7 @@ TRAINING = {"Run": [ROOT_DIR, *SETTINGS.values()]}
 _SHARED = ("cluster_key", "connect_timeout_secs")
 SERVING = section(NetworkConfig, "reverb_port", "insecure_open_port", "reverb_env", *_SHARED)
 JOINING = section(NetworkConfig, "replay_buffer_server_address", *_SHARED)
-LOG_DIR = dataclasses.replace(ROOT_DIR, help="A run folder to keep this role's log in.")
+LOG_DIR = copy.replace(ROOT_DIR, help="A run folder to keep this role's log in.")
 
 
 def network(given: Given) -> NetworkConfig:
@@ -31,7 +31,7 @@ def for_algorithm(sections: Sections, given: Given) -> Sections:
     entry = catalog.entry_for(given)
     preset = starting.preset_for(given) if given.keys() & {"env_name", "preset"} else {}
     own = {
-        heading: [dataclasses.replace(s, rare=s.rare and s.name not in preset) for s in part]
+        heading: [copy.replace(s, rare=s.rare and s.name not in preset) for s in part]
         for heading, part in sections_for(entry.but(**preset)).items()
     }
     return own | sections | {"Run": [ROOT_DIR, *own["Run"]]}

@@ -1,6 +1,6 @@
 """Build the replay service ahead of its first use, or repair it. Actors' hosts do not need it."""
 
-import dataclasses
+import copy
 import sys
 
 from distrl.bin.flags import Command, Given, section
@@ -15,7 +15,7 @@ def main(given: Given) -> None:
 
 
 (_REVERB_ENV,) = section(NetworkConfig, "reverb_env")
-_FOLDER = dataclasses.replace(_REVERB_ENV, help="The folder to build it in. Unset: your cache.")
+_FOLDER = copy.replace(_REVERB_ENV, help="The folder to build it in. Unset: your cache.")
 COMMAND = Command("setup", __doc__, {"Flags": [_FOLDER]}, main)
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Show a live run: its actors and their rates, its tables, and what holds it back."""
 
-import dataclasses
+import copy
 import sys
 
 from distrl.bin import sections
@@ -16,9 +16,9 @@ def main(given: Given) -> None:
 
 
 _FLAGS = [
-    dataclasses.replace(ROOT_DIR, help="The run folder, in place of the address."),
+    copy.replace(ROOT_DIR, help="The run folder, in place of the address."),
     *sections.JOINING[:-1],
-    dataclasses.replace(sections.JOINING[-1], default=_TIMEOUT_SECS),
+    copy.replace(sections.JOINING[-1], default=_TIMEOUT_SECS),
 ]
 COMMAND = Command("status", __doc__, {"Flags": _FLAGS}, main)
 

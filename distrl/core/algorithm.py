@@ -15,8 +15,8 @@ from distrl.ops.moments import Moments
 from distrl.ops.optimizers import OPTIMIZERS, Optimizer
 from distrl.ops.variables import is_trained
 
-Tensors = dict[str, tf.Tensor]
-Loss = tuple[tf.Tensor, Tensors]  # And scalar metrics.
+type Tensors = dict[str, tf.Tensor]
+type Loss = tuple[tf.Tensor, Tensors]  # And scalar metrics.
 
 
 class Objective(NamedTuple):

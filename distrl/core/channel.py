@@ -4,7 +4,7 @@ import json
 import socket
 from typing import Any
 
-Message = dict[str, Any]
+type Message = dict[str, Any]
 
 _MAX_BYTES = 2**20  # More than Linux lets one packet hold by default.
 

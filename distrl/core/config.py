@@ -1,8 +1,9 @@
 """What a run does. Saved as `config.json`, and published by the learner to the other roles."""
 
+import copy
 import dataclasses
 import math
-from typing import Any, TypeVar
+from typing import Any, Self
 
 from distrl.core import catalog, config_checks, presets, settings
 from distrl.core.env_config import EnvConfig
@@ -15,8 +16,6 @@ from distrl.core.settings import Setting, setting
 DEFAULT_ENV_STEPS = 1_000_000
 MAX_ACTORS = 250
 _USUAL_SHARD_SIZE = 16
-
-_Learning = TypeVar("_Learning", bound=LearningConfig)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +65,7 @@ class Config:
     )
     replay_capacity: int = setting(
         10_000,
-        "Sequences a queue holds, or steps a replay table does.",
+        "Sequences a queue holds, or steps a replay buffer does.",
         at_least=1,
         at_most=2**31 - 1,
         rare=True,
@@ -118,7 +117,7 @@ class Config:
         settings.check(self)
         config_checks.check(self)
 
-    def learning_as(self, kind: type[_Learning]) -> _Learning:
+    def learning_as[T: LearningConfig](self, kind: type[T]) -> T:
         """The algorithm's settings, for code that needs them to be of some kind."""
         if not isinstance(self.learning, kind):
             names = [n for n, entry in catalog.ALGORITHMS.items() if issubclass(entry.config, kind)]
@@ -223,7 +222,7 @@ class Config:
         return {n: settings.show(v) for n, v in self.to_dict().items() if SETTINGS[n].fixed}
 
     @classmethod
-    def from_dict(cls, values: dict[str, Any]) -> "Config":
+    def from_dict(cls, values: dict[str, Any]) -> Self:
         """The inverse of `to_dict`, also after a trip through JSON."""
         if unknown := values.keys() - SETTINGS.keys():
             raise FatalError(f"Unknown settings: {', '.join(sorted(unknown))}.")
@@ -263,7 +262,7 @@ def sections_for(entry: catalog.Entry) -> dict[str, list[Setting]]:
     }
     return {
         heading: [
-            dataclasses.replace(each, default=entry.defaults.get(each.name, each.default))
+            copy.replace(each, default=entry.defaults.get(each.name, each.default))
             for each in settings.settings_of(kind)
             if each.name not in entry.without
         ]

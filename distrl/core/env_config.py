@@ -1,5 +1,6 @@
 """The settings that say what is learned."""
 
+import copy
 import dataclasses
 from typing import Any
 
@@ -35,4 +36,4 @@ class EnvConfig:
 
     def for_evaluation(self) -> "EnvConfig":
         kwargs = (self.env_kwargs or {}) | (self.eval_env_kwargs or {})
-        return dataclasses.replace(self, env_kwargs=kwargs or None)
+        return copy.replace(self, env_kwargs=kwargs or None)

@@ -8,7 +8,7 @@ import numpy as np
 
 from distrl.core.spaces import Leaves, Spaces
 
-Arrays = dict[str, np.ndarray]
+type Arrays = dict[str, np.ndarray]
 
 
 class Step(NamedTuple):

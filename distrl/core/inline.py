@@ -6,7 +6,6 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context
 
-
 _EXECUTOR = "SINGLE_THREADED_EXECUTOR"
 
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from distrl.core.environment import Arrays
 
-State = tuple[tf.Tensor, ...]  # A policy's memory, each part [B, ...]. Zero as an episode starts.
+type State = tuple[tf.Tensor, ...]  # A policy's memory, each part [B, ...]. Zero at first.
 
 
 class Exploration(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Any
 
 from distrl.core.env_config import EnvConfig
 
-Values = dict[str, Any]
+type Values = dict[str, Any]
 
 # With dense rewards ELU learns sooner than tanh. With sparse ones it may find none.
 _DENSE: Values = {"activation": "elu", "value_fc_layers": (128, 64), "entropy_regularization": 0.0}

@@ -1,5 +1,6 @@
 """All that a run has become after some iteration, which is what a checkpoint holds."""
 
+import copy
 import dataclasses
 import hashlib
 
@@ -40,7 +41,7 @@ class Progress:
     def unrepeatable_because(self, reason: str) -> "Progress":
         if reason in self.unrepeatable:
             return self
-        return dataclasses.replace(self, unrepeatable=(*self.unrepeatable, reason))
+        return copy.replace(self, unrepeatable=(*self.unrepeatable, reason))
 
     @property
     def policy(self) -> Arrays:

@@ -6,7 +6,7 @@ happen twice: whoever wants an answer asks again, and answers say what they answ
 
 import dataclasses
 import json
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import safetensors.numpy
@@ -121,7 +121,7 @@ class AnswerKey(NamedTuple):
         return json.dumps(self).encode()
 
     @classmethod
-    def decode(cls, data: bytes) -> "AnswerKey":
+    def decode(cls, data: bytes) -> Self:
         return cls(*json.loads(data))
 
 
@@ -140,7 +140,7 @@ class Outcome(NamedTuple):
         return pack(arrays | {"episodes": self.episodes, "continued": np.array(self.continued)})
 
     @classmethod
-    def decode(cls, data: bytes) -> "Outcome":
+    def decode(cls, data: bytes) -> Self:
         arrays = unpack(data)
         episodes, continued = arrays.pop("episodes"), bool(arrays.pop("continued"))
         groups: dict[str, Arrays] = {"state": {}, "final_info": {}, "info": {}}

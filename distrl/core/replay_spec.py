@@ -1,4 +1,4 @@
-"""Replay as plain data. The server's tables, the writers and the datasets all follow from it."""
+"""Replay as plain data. The server's tables, the writers and the readers all follow from it."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ class TableSpec(NamedTuple):
     capacity: int  # In items.
 
 
-ReplaySpec = tuple[TableSpec, ...]
+type ReplaySpec = tuple[TableSpec, ...]
 
 
 def from_json(tables: list[Any]) -> ReplaySpec:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import re
+from typing import Self
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from distrl.core.errors import FatalError
 
 _FORMS = "a number, linear(FROM, TO[, STEPS]), piecewise(STEP:VALUE, ...) or warmup(STEPS)"
 
-_Points = tuple[tuple[float, float], ...]  # Env steps and values. Level beyond both ends.
+type _Points = tuple[tuple[float, float], ...]  # Env steps and values. Level beyond both ends.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Schedule:
     factors: tuple[_Points, ...]
 
     @classmethod
-    def parse(cls, text: str, final_env_steps: int, flag: str = "") -> "Schedule":
+    def parse(cls, text: str, final_env_steps: int, flag: str = "") -> Self:
         factors = []
         for factor in text.split("*"):
             try:

@@ -1,5 +1,6 @@
 """Declares settings as dataclass fields, and checks their values."""
 
+import copy
 import dataclasses
 import json
 import math
@@ -101,7 +102,7 @@ def settings_of(cls: Any) -> Iterator[Setting]:
             optional = type(None) in typing.get_args(hint)
             hint = typing.get_args(hint)[0] if optional else hint
             kind = typing.get_origin(hint) or hint
-            yield dataclasses.replace(declared, name=field.name, kind=kind, optional=optional)
+            yield copy.replace(declared, name=field.name, kind=kind, optional=optional)
 
 
 def values_of(instance: Any) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-Leaves = tuple[np.ndarray, ...]
-Path = tuple[str | int, ...]
+type Leaves = tuple[np.ndarray, ...]
+type Path = tuple[str | int, ...]
 
 MASK = "action_mask"  # In Dict observations: a flag per option of each discrete action.
 _WIDEST_RANGE = 1e6

@@ -1,8 +1,10 @@
 """Roles as processes of this machine: all for `distrl train`, or a `distrl learner`'s group."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
+import importlib
 import logging
 import os
 from typing import Any
@@ -50,7 +52,7 @@ def train(
     installation.ready(network.reverb_env)
 
     with logs.log_to(folder, "train", background=False):
-        serving = dataclasses.replace(network, reverb_port=port)
+        serving = copy.replace(network, reverb_port=port)
         joining = NetworkConfig(
             replay_buffer_server_address=serving.address,
             cluster_key=network.cluster_key,
@@ -103,7 +105,15 @@ def _supervise(
     progress = functools.partial(_iterations_done, folder)
     label = f"--root_dir={folder.root}"
     supervisor = Supervisor(learners, others, label, frozen_after_secs, progress)
-    supervisor.run(load_tensorflow=lambda: runtime.load("distrl.launch.learner"))
+    supervisor.run(load_tensorflow=functools.partial(_load_shared_modules, config))
+
+
+def _load_shared_modules(config: Config) -> None:
+    """Imports once what each forked role would otherwise import for itself."""
+    runtime.load("distrl.launch.learner")
+    if config.model.torso:
+        with contextlib.suppress(ImportError):  # The torso reports a backend that is missing.
+            importlib.import_module("keras")
 
 
 def _learners(config: Config, chief: "_Learner", reverb_port: int | None) -> list[Role]:
@@ -118,7 +128,7 @@ def _learners(config: Config, chief: "_Learner", reverb_port: int | None) -> lis
         free |= {ports.pick_free()} - {reverb_port}
     first, *others = group.seats(list(free))
     return [
-        Role("learner", dataclasses.replace(chief, seat=first)),
+        Role("learner", copy.replace(chief, seat=first)),
         *(
             Role(f"learner-{seat.rank}", functools.partial(chief.follow, config, seat))
             for seat in others

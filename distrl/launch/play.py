@@ -1,7 +1,7 @@
 """`distrl eval`: plays an exported policy in stock gymnasium."""
 
 import contextlib
-import dataclasses
+import copy
 import statistics
 from collections.abc import Callable
 from typing import Any
@@ -42,7 +42,7 @@ def play(
         raise FatalError(f"There is no run in {folder.root}.")
     runtime.use_threads(1)
     policy = saved.LoadedPolicy(folder, saved.locate(folder, policy_name))
-    env = dataclasses.replace(run.config.env.for_evaluation(), eval_env_kwargs=eval_env_kwargs)
+    env = copy.replace(run.config.env.for_evaluation(), eval_env_kwargs=eval_env_kwargs)
     env = env.for_evaluation()
     if video:
         destination = Destination(video, "mp4", "--video")
@@ -90,7 +90,7 @@ def play(
 
 def _load(env: EnvConfig, render: bool = False) -> Task:
     task = loading.load(env, stock=True, render=render)
-    return dataclasses.replace(task, soft_horizon=env.soft_horizon)
+    return copy.replace(task, soft_horizon=env.soft_horizon)
 
 
 def _shapes(space: Space) -> Any:

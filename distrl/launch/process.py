@@ -23,7 +23,7 @@ ERROR_PREFIX = "distrl: error: "
 _STOP_SECS, _CLEANUP_SECS = 4.0, 60.0
 
 # A role enters what it must clean up into the stack. It is unwound with the error that ended it.
-Main = Callable[[contextlib.ExitStack], None]
+type Main = Callable[[contextlib.ExitStack], None]
 
 
 def print_error(text: str) -> None:

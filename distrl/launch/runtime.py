@@ -1,5 +1,6 @@
 """Loads the numerical libraries, quietly and set up as each role needs."""
 
+import contextlib
 import gc
 import importlib
 import os
@@ -7,8 +8,9 @@ import pathlib
 import platform
 import re
 import sys
+from collections.abc import Iterator
 from importlib import metadata
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from distrl.launch import process
 from distrl.monitoring import logs
@@ -53,11 +55,29 @@ def load(module: str) -> Any:
     # Its objects all stay, so searching them for garbage, now or later, would only take time.
     gc.disable()
     try:
-        with logs.quiet_imports():
+        with logs.quiet_imports(), _deferring_keras():
             return importlib.import_module(module)
     finally:
         gc.freeze()
         gc.enable()
+
+
+@contextlib.contextmanager
+def _deferring_keras() -> Iterator[None]:
+    """Keeps TensorFlow from importing Keras, which only a user's torso needs.
+
+    Keras brings matplotlib, and pandas and others if they are there, at a fifth of the import time
+    or more. TensorFlow goes on if this module of it is missing, and `tf.keras` loads on first use.
+    """
+    name, modules = "keras.src.optimizers", cast(dict[str, Any], sys.modules)
+    if "tensorflow" in modules or name in modules:
+        yield
+        return
+    modules[name] = None
+    try:
+        yield
+    finally:
+        del modules[name]
 
 
 def run(module: str, function: str, *arguments: Any) -> NoReturn:

@@ -1,7 +1,7 @@
 """`distrl status`: what a live run is doing."""
 
 import contextlib
-import dataclasses
+import copy
 
 from distrl.core import replay_spec
 from distrl.core.config import Config
@@ -22,7 +22,7 @@ def show(stack: contextlib.ExitStack, network: NetworkConfig, root_dir: str | No
         learner = lease.holder(open_folder(root_dir))
         if learner is None:
             raise DistrlError(f"No learner is running in {root_dir}.")
-        network = dataclasses.replace(network, replay_buffer_server_address=learner["address"])
+        network = copy.replace(network, replay_buffer_server_address=learner["address"])
     connection = stack.enter_context(connect(network))
     watch = BulletinWatch(connection, network.connect_timeout_secs)
     first = watch.read()

@@ -1,11 +1,10 @@
 """Builds and runs the roles that take their settings from the learner."""
 
 import contextlib
-import dataclasses
+import copy
 import os
 import socket
 import uuid
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,14 +19,12 @@ from distrl.launch import runtime
 from distrl.monitoring import logs
 from distrl.replay.connection import connect
 from distrl.roles.actor import Actor
+from distrl.roles.evaluator import Evaluator
 from distrl.roles.membership import Membership
 from distrl.roles.recording import requiring_render
 from distrl.roles.watchdog import Watchdog
 from distrl.storage import records
 from distrl.storage.files import Folder, open_folder
-
-if TYPE_CHECKING:
-    from distrl.roles.evaluator import Evaluator
 
 
 def actor(
@@ -74,9 +71,9 @@ def load_task(
     loading.resolve(env.env_name)  # Importing a simulator may rightly take longer than a step.
     with watchdog.watching():
         task = loading.load(env, render=render)
-    return dataclasses.replace(
+    return copy.replace(
         task,
-        spaces=dataclasses.replace(
+        spaces=copy.replace(
             task.spaces,
             previous_action=model.use_previous_action,
             previous_reward=model.use_previous_reward,
@@ -95,11 +92,9 @@ def filmed_task(config: Config) -> Task | None:
         return load_task(config, evaluation=True, render=True)[0]
 
 
-def make_evaluator(config: Config, task: Task, folder: Folder, watchdog: Watchdog) -> "Evaluator":
-    # Only exports need TF-Agents, and loading it would delay the first update.
-    evaluator_class = runtime.load("distrl.roles.evaluator").Evaluator
+def make_evaluator(config: Config, task: Task, folder: Folder, watchdog: Watchdog) -> Evaluator:
     algorithm = algorithms.build(config, task)
-    return evaluator_class(config, task, algorithm, folder, watchdog, filmed_task(config))
+    return Evaluator(config, task, algorithm, folder, watchdog, filmed_task(config))
 
 
 def _enter(stack: contextlib.ExitStack, network: NetworkConfig, role: str, name: str) -> Membership:

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import tensorflow as tf
@@ -23,7 +24,7 @@ class Initializer:
     kind: str = "orthogonal"
 
     @classmethod
-    def of(cls, config: Config) -> "Initializer":
+    def of(cls, config: Config) -> Self:
         return cls(generator(config.seed, Purpose.WEIGHTS), config.model.initializer)
 
     @property

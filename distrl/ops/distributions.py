@@ -1,7 +1,7 @@
 """Action distributions. Sampling takes its noise as an argument, and zero noise gives the mode."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import tensorflow as tf
 
@@ -42,7 +42,7 @@ class Categorical(NamedTuple):
     log_probs: tf.Tensor  # [B, C, K]
 
     @classmethod
-    def of(cls, logits: tf.Tensor, legal: tf.Tensor | None = None) -> "Categorical":
+    def of(cls, logits: tf.Tensor, legal: tf.Tensor | None = None) -> Self:
         """Every result is finite, whatever the logits. An option not `legal` is never drawn."""
         logits = tf.clip_by_value(logits, -_LOGIT_LIMIT, _LOGIT_LIMIT)
         if legal is not None:
@@ -83,4 +83,4 @@ class Joint(NamedTuple):
         return self.numbers.entropy() + self.choices.entropy()
 
 
-Distribution = Gaussian | Categorical | Joint
+type Distribution = Gaussian | Categorical | Joint

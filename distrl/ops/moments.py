@@ -1,6 +1,6 @@
 """Running means and variances, in float64 on the host."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -11,18 +11,18 @@ class Moments(NamedTuple):
     squared_deviations: np.ndarray  # Their sum.
 
     @classmethod
-    def empty(cls, shape: tuple[int, ...]) -> "Moments":
+    def empty(cls, shape: tuple[int, ...]) -> Self:
         return cls(0, np.zeros(shape), np.zeros(shape))
 
     @classmethod
-    def of(cls, samples: np.ndarray) -> "Moments":
+    def of(cls, samples: np.ndarray) -> Self:
         """The moments of `samples` [N, ...] over the first axis."""
         mean = samples.mean(axis=0, dtype=np.float64)
         deviations = samples - mean
         return cls(len(samples), mean, np.einsum("n...,n...->...", deviations, deviations))
 
     @classmethod
-    def of_joined(cls, parts: list[np.ndarray], count: int) -> "Moments":
+    def of_joined(cls, parts: list[np.ndarray], count: int) -> Self:
         """Of arrays that each hold `count` samples, flattened and laid side by side."""
         rows = (part.reshape(count, -1) for part in parts)
         return cls.of(np.concatenate([np.empty((count, 0), np.float32), *rows], axis=1))

@@ -6,7 +6,7 @@ sequence. A truncated episode, and the sequence's last step, bootstrap from it; 
 episode does not, even if it is truncated too.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
@@ -17,7 +17,7 @@ class Outcomes(NamedTuple):
     truncated: tf.Tensor  # Whether the episode was cut after step t.
 
     @classmethod
-    def of(cls, batch: Any) -> "Outcomes":
+    def of(cls, batch: Any) -> Self:
         return cls(batch.reward, batch.terminated, batch.truncated)
 
     @property

@@ -18,7 +18,7 @@ type Items = Mapping[str, Sequence[str]]  # For each table, the names of its ite
 
 # The numbers of TensorFlow's `DataType`.
 _STRING = 7
-_DTYPES = {
+_DTYPES: dict[int, np.dtype] = {
     1: np.dtype("float32"),
     2: np.dtype("float64"),
     3: np.dtype("int32"),
@@ -93,7 +93,10 @@ def decode(responses: Iterable[Any]) -> Iterator[list[Column]]:
 
 def _column(tensor: Any) -> Column:
     if tensor.dtype == _STRING:
-        return tensor.strings[0]
+        if tensor.strings:
+            return tensor.strings[0]
+        # Reverb's own client packs a string behind its length, whose last byte is below 128.
+        return tensor.content.lstrip(bytes(range(128, 256)))[1:]
     array = np.empty([each.size for each in tensor.shape.dimensions[1:]], _DTYPES[tensor.dtype])
     cramjam.snappy.decompress_raw_into(tensor.content, array.ravel().view(np.uint8))
     return array

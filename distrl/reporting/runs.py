@@ -24,7 +24,7 @@ PHASES = {
     "other_secs": "The rest",
 }
 
-Columns = dict[str, np.ndarray]
+type Columns = dict[str, np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

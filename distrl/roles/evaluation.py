@@ -1,6 +1,6 @@
 """Plays whole episodes to score a policy."""
 
-import dataclasses
+import copy
 from collections.abc import Callable
 
 import numpy as np
@@ -15,8 +15,8 @@ MAX_EPISODE_STEPS = 100_000  # An episode with no limit of its own is scored as 
 def with_an_end(task: Task) -> Task:
     """Episodes are scored whole. A soft horizon cuts only those that have no time limit."""
     if task.max_episode_steps:
-        return dataclasses.replace(task, soft_horizon=None)
-    return dataclasses.replace(task, max_episode_steps=MAX_EPISODE_STEPS)
+        return copy.replace(task, soft_horizon=None)
+    return copy.replace(task, max_episode_steps=MAX_EPISODE_STEPS)
 
 
 def play(

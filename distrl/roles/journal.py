@@ -4,7 +4,7 @@ import logging
 import statistics
 import threading
 import time
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -65,7 +65,7 @@ class Journal:
         self._lock, self._writing = threading.Lock(), threading.Lock()
         self._closed = threading.Event()
 
-    def __enter__(self) -> "Journal":
+    def __enter__(self) -> Self:
         period_secs = _REMOTE_FLUSH_SECS if self._folder.remote else _FLUSH_SECS
         threads.repeat(self.flush, period_secs, self._closed)
         return self

@@ -1,5 +1,6 @@
 """The learner: orders rounds, trains on them, and triggers everything else."""
 
+import copy
 import dataclasses
 import functools
 import logging
@@ -69,7 +70,7 @@ class Learner:
         self.dispatcher.publish(progress.iteration, progress.policy)
 
         progress = _note_irregularities(progress, answers)
-        progress = dataclasses.replace(progress, wall_secs=self.wall_secs())
+        progress = copy.replace(progress, wall_secs=self.wall_secs())
         line = {
             "iteration": progress.iteration,
             "env_steps": progress.env_steps,

@@ -6,6 +6,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from typing import Self
 
 from distrl.core import protocol, threads
 from distrl.core.errors import DistrlError, FatalError, Interrupted
@@ -35,7 +36,7 @@ class Membership:
         self._in_run = False
         self._left, self._closed = threading.Event(), threading.Event()
 
-    def __enter__(self) -> "Membership":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:

@@ -1,7 +1,7 @@
 """Films episodes, in an environment apart from those that are scored."""
 
 import contextlib
-import dataclasses
+import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -47,7 +47,7 @@ def record(
     stride = max(int(task.frames_per_sec // _USUAL_FRAMES_PER_SEC), 1)
     own_limit = evaluation.with_an_end(task).max_episode_steps or 0
     limit = min(own_limit, max(round(max_secs * task.frames_per_sec), 1))
-    task, steps = dataclasses.replace(task, max_episode_steps=limit), itertools.count()
+    task, steps = copy.replace(task, max_episode_steps=limit), itertools.count()
 
     def advance() -> None:
         if next(steps) % stride == 0:

@@ -1,7 +1,7 @@
 """Gets exports and evaluations done without making training wait for them."""
 
 import collections
-import dataclasses
+import copy
 import functools
 import logging
 import threading
@@ -21,7 +21,7 @@ _ABSENCE_SECS = 10.0  # How long to wait for an evaluator before doing its work 
 _PATIENCE_SECS = 3.0
 _STOPPING_SECS = 1.5
 
-Reviewer = Callable[[Review, bytes], Verdict]
+type Reviewer = Callable[[Review, bytes], Verdict]
 
 
 class _Request(NamedTuple):
@@ -120,7 +120,7 @@ class Reviews:
                     self._last_staffed = roster.clock()
                     if evaluator is not asked or evaluator.has_ignored(sent_at, _PATIENCE_SECS):
                         asked, sent_at = evaluator, roster.clock()
-                        mail = dataclasses.replace(review, recipient=evaluator.recipient)
+                        mail = copy.replace(review, recipient=evaluator.recipient)
                         self._connection.send(evaluator.mailbox, mail, weights)
                 elif roster.clock() - self._last_staffed > _ABSENCE_SECS:
                     return None

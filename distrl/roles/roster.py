@@ -1,13 +1,14 @@
 """The learner's side of the protocol: who is in the run, and the bulletin that tells them so."""
 
 import collections
+import copy
 import dataclasses
 import logging
 import threading
 import time
 import uuid
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 from distrl.core import protocol, threads
 from distrl.core.clock import AwakeClock
@@ -47,7 +48,7 @@ class Roster:
 
     def __init__(self, connection: Connection, bulletin: Bulletin) -> None:
         self._connection = connection
-        self._bulletin = dataclasses.replace(bulletin, incarnation=uuid.uuid4().hex[:12])
+        self._bulletin = copy.replace(bulletin, incarnation=uuid.uuid4().hex[:12])
         self.changed = threading.Condition()
         self.clock = AwakeClock()
         # Hooks, all called with `changed` held.
@@ -62,7 +63,7 @@ class Roster:
         self._others: list[Bulletin] = []
         self._closed = threading.Event()
 
-    def __enter__(self) -> "Roster":
+    def __enter__(self) -> Self:
         # Reading the bulletin back is also how the connection knows that the server lives.
         self._connection.listen(protocol.BULLETIN_TABLE, self._on_bulletin, lambda: 0.2)
         self._connection.connected.wait()
@@ -171,7 +172,7 @@ class Roster:
 
     def _publish(self, **changes: Any) -> None:
         mailboxes = {each.heartbeat.worker_id: each.mailbox for each in self._workers.values()}
-        self._bulletin = dataclasses.replace(
+        self._bulletin = copy.replace(
             self._bulletin, beat=self._bulletin.beat + 1, mailboxes=mailboxes, **changes
         )
         self._connection.send(protocol.BULLETIN_TABLE, self._bulletin)

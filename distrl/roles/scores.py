@@ -1,6 +1,6 @@
 """Episodes and the environments' `info`, on their way from an actor into the metrics."""
 
-import dataclasses
+import copy
 
 import numpy as np
 
@@ -33,9 +33,7 @@ def with_episodes(progress: Progress, outcomes: list[Outcome]) -> Progress:
             info.setdefault(name, np.zeros(len(progress.recent_episodes)))
             values = np.nan_to_num(values)
         info[name] = np.append(info.get(name, []), values[np.isfinite(values)])[-RECENT_EPISODES:]
-    return dataclasses.replace(
-        progress, recent_episodes=recent[-RECENT_EPISODES:], recent_info=info
-    )
+    return copy.replace(progress, recent_episodes=recent[-RECENT_EPISODES:], recent_info=info)
 
 
 def metrics(progress: Progress, outcomes: list[Outcome]) -> dict[str, float | None]:

@@ -1,6 +1,6 @@
 """Turns one round of answers into the run's next `Progress`."""
 
-import dataclasses
+import copy
 import functools
 from typing import NamedTuple
 
@@ -98,7 +98,7 @@ class Trainer:
         oldest_needed = config.policy_version_for(iteration)
         policies = {v: policy for v, policy in before.policies.items() if v >= oldest_needed}
         outcomes = [answer.outcome for answer in answers]
-        after = dataclasses.replace(
+        after = copy.replace(
             scores.with_episodes(before, outcomes),
             variables=variables,
             policies=policies | {iteration: self._policy_of(variables)},

@@ -88,7 +88,9 @@ class Update:
 
     def __call__(self, batch: Sequence, number: int, env_steps: int) -> Arrays:
         """Trains on `batch`, after `number` other updates. Metrics of train steps are means."""
-        inputs = each(tf.convert_to_tensor, (batch, *self.randomness(number), self._scheduled(env_steps)))
+        inputs = each(
+            tf.convert_to_tensor, (batch, *self.randomness(number), self._scheduled(env_steps))
+        )
         metrics = {name: value.numpy() for name, value in self.program(*inputs).items()}
         for period, refresh in self._refreshes:
             if number % period == 0:

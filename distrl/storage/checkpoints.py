@@ -1,6 +1,6 @@
 """Checkpoints: one NumPy archive each, named by env steps, with checksums and no pickles."""
 
-import dataclasses
+import copy
 import io
 import json
 import logging
@@ -80,7 +80,7 @@ def to_start_from(path: str) -> Progress:
     if source is None:
         raise FatalError(f"--warmstart_path={path} is neither a run folder nor a checkpoint.")
     implied = {name: settings.show(value) for name, value in records.IMPLIED.items()}
-    return dataclasses.replace(source, fixed_settings=implied | source.fixed_settings)
+    return copy.replace(source, fixed_settings=implied | source.fixed_settings)
 
 
 def has_trained(folder: Folder) -> bool:

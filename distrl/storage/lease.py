@@ -13,7 +13,7 @@ import socket
 import threading
 import time
 import uuid
-from typing import Any
+from typing import Any, Self
 
 from distrl.core import threads
 from distrl.core.errors import DistrlError, FatalError
@@ -43,7 +43,7 @@ class Lease:
         self._lock = threading.RLock()
         self._released = threading.Event()
 
-    def __enter__(self) -> "Lease":
+    def __enter__(self) -> Self:
         with self._folder.locked(""):  # Settles a tie on one machine. `verify` settles others.
             require_free(self._folder)
             self._write()

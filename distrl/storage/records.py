@@ -28,7 +28,7 @@ IMPLIED: dict[str, Any] = {
 }
 _IMPLIED_FOR_PPO = {"value_lambda": None, "discount_schedule": None, "advantage_floor": 0.0}
 
-Record = dict[str, Any]
+type Record = dict[str, Any]
 
 
 class SavedRun(NamedTuple):

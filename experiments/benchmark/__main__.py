@@ -12,7 +12,7 @@ TF-Agents' example opens an unauthenticated Reverb port on every interface while
 network you do not trust, leave it out of --contenders. RLlib needs `unshare` and `ip`.
 """
 
-import dataclasses
+import copy
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -38,6 +38,9 @@ _SETTINGS = flags.DEFINE_list(
 _TASKS = flags.DEFINE_list("tasks", None, "Gymnasium tasks, in place of each workload's own.")
 _CONTENDERS = flags.DEFINE_list(
     "contenders", contenders.NAMES, "Trainers to time, each on the workloads that name it."
+)
+_BASELINE = flags.DEFINE_string(
+    "baseline", None, "The virtual environment of another release of distrl, to time as well."
 )
 _REPEATS = flags.DEFINE_integer(
     "repeats", None, "Launches of each contender. Default: 3, or 2 of slow ones.", lower_bound=1
@@ -87,7 +90,7 @@ flags.register_validator(
 )
 
 _QUICK_DEFAULTS = {"repeats": 1, "measure_secs": 3, "probe_secs": 0, "seeds": ["1"]}
-_Choices = dict[str, search.Choice]  # By contender.
+type _Choices = dict[str, search.Choice]  # By contender.
 
 
 def _chosen(flag: str, names: Sequence[str], known: Sequence[str]) -> list[str]:
@@ -105,7 +108,7 @@ def _workloads() -> list[Workload]:
         raise BenchmarkError("--tasks needs --settings that suit them, such as classic,wide.")
     mark = {"mark": _MARK.value} if _TIME_TO_RETURN.value and _MARK.present else {}
     return [
-        dataclasses.replace(on_task(name, task), **mark)
+        copy.replace(on_task(name, task), **mark)
         for name in names
         for task in _TASKS.value or [each.task for each in BY_SETTINGS[name]]
     ]
@@ -120,13 +123,15 @@ def _installed_contenders(work: Sequence[Workload]) -> list[contenders.Contender
     chosen = [contenders.create(n, _peers_dir()) for n in names if any(_runs(n, w) for w in work)]
     if not chosen:
         raise BenchmarkError("None of --contenders runs these --settings.")
+    if _BASELINE.value:
+        chosen.append(contenders.Distrl(contenders.BASELINE, Path(_BASELINE.value).absolute()))
     for contender in chosen:
         contender.install()
     return chosen
 
 
 def _runs(name: str, workload: Workload) -> bool:
-    return name == contenders.Distrl.name or name in workload.peers
+    return name in (contenders.Distrl.name, contenders.BASELINE, *workload.peers)
 
 
 def _result_file(default_name: str) -> ResultFile:

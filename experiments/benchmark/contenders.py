@@ -4,6 +4,7 @@ To add a peer, put its requirements and its runner in `experiments/peers`, add a
 and name it in the workloads that it can run.
 """
 
+import copy
 import dataclasses
 import sys
 from collections.abc import Callable, Sequence
@@ -48,12 +49,13 @@ class Contender(Protocol):
         """Returns the ways to run `workload` that are worth trying, the likeliest best first."""
 
 
+@dataclasses.dataclass(frozen=True)
 class Distrl:
-    """The distrl beside the running Python, with its default actors, logging and evaluation."""
+    """A distrl, with its default actors, logging and evaluation. By default it is this Python's."""
 
-    name = "distrl"
-    _venv = Path(sys.prefix)
-    _packages = ("distrl", "tensorflow", "dm-reverb", "gymnasium", "mujoco", "ale-py", "numpy")
+    name: str = "distrl"
+    _venv: Path = Path(sys.prefix)
+    _packages = ("distrl", "tensorflow", "gymnasium", "mujoco", "ale-py", "numpy")
 
     def install(self) -> None:
         if not (self._venv / "bin/distrl").exists():
@@ -91,6 +93,7 @@ class _Peer:
     tunings: Callable[[Workload, int], Sequence[tunings.Tuning]]  # Also given the number of cores.
     policy_lag: int | None = 0
     offline: bool = False
+    python: str = sys.executable  # A path, or a version for uv to find.
     peers_dir: Path = layout.PEER_VENVS
 
     @property
@@ -98,7 +101,7 @@ class _Peer:
         return self.peers_dir / self.venv_name
 
     def install(self) -> None:
-        venvs.install(self._venv, layout.PEER_RUNNERS / f"{self.venv_name}.txt")
+        venvs.install(self._venv, layout.PEER_RUNNERS / f"{self.venv_name}.txt", self.python)
 
     def versions(self) -> dict[str, str]:
         return venvs.versions(self._venv, self.packages)
@@ -133,6 +136,7 @@ _PEERS = {
             "tf_agents",
             ["tf-agents", "tensorflow", "dm-reverb", "gymnasium", "mujoco", "numpy"],
             tunings.tf_agents,
+            python="3.11",  # Its example needs Reverb in the same process.
         ),
         _Peer(
             "rllib",
@@ -144,6 +148,7 @@ _PEERS = {
         ),
     )
 }
+BASELINE = "baseline"  # Another release of distrl.
 NAMES = [Distrl.name, *_PEERS]
 
 
@@ -151,4 +156,4 @@ def create(name: str, peers_dir: Path) -> Contender:
     """Returns the contender `name`, one of `NAMES`. A peer lives in a folder of `peers_dir`."""
     if name == Distrl.name:
         return Distrl()
-    return dataclasses.replace(_PEERS[name], peers_dir=peers_dir)
+    return copy.replace(_PEERS[name], peers_dir=peers_dir)

@@ -9,7 +9,7 @@ from typing import Any
 import machine
 from errors import BenchmarkError
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 
 class ResultFile:

@@ -23,7 +23,7 @@ _CURVE_POINTS = 40
 _FINAL_EPISODES = 20
 _EVAL_TIMEOUT_SECS = 600
 
-Point = tuple[int, float, float]  # Env steps, seconds and return.
+type Point = tuple[int, float, float]  # Env steps, seconds and return.
 
 
 @dataclasses.dataclass(frozen=True)

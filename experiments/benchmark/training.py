@@ -1,6 +1,7 @@
 """Starts a trainer as a child process, follows its records and stops it."""
 
 import contextlib
+import copy
 import dataclasses
 import json
 import os
@@ -46,7 +47,7 @@ class Command:
         return _OFFLINE if self.offline else ()
 
     def with_args(self, *args: str) -> "Command":
-        return dataclasses.replace(self, args=self.args + args)
+        return copy.replace(self, args=self.args + args)
 
     def __str__(self) -> str:
         """The command as a shell takes it, with no path that is particular to this machine."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from workloads import Workload
 
-_Threads = tuple[str, Mapping[str, str]]  # A label, and the environment variables that set them.
+type _Threads = tuple[str, Mapping[str, str]]  # A label, and the environment that sets them.
 
 
 @dataclasses.dataclass(frozen=True)

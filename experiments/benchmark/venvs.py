@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+import uv
 from errors import BenchmarkError
 
 _INSTALL_TIMEOUT_SECS = 1800
@@ -16,7 +17,7 @@ _PRINT_VERSIONS = (
 )
 
 
-def install(venv: Path, requirements: Path) -> None:
+def install(venv: Path, requirements: Path, python: str) -> None:
     """Makes `venv` satisfy `requirements`; does nothing if an earlier call did."""
     # Written last, so an interrupted installation is finished next time.
     receipt = venv / "installed.txt"
@@ -24,8 +25,11 @@ def install(venv: Path, requirements: Path) -> None:
     if receipt.exists() and receipt.read_text() == wanted and (venv / "bin/python").exists():
         return
     print(f"Installing {requirements.name} into {venv}", file=sys.stderr, flush=True)
-    _run([sys.executable, "-m", "venv", venv], _INSTALL_TIMEOUT_SECS)
-    _run([venv / "bin/python", "-m", "pip", "install", "-r", requirements], _INSTALL_TIMEOUT_SECS)
+    for arguments in (
+        ["venv", "--clear", "--no-project", f"--python={python}", venv],
+        ["pip", "install", "--compile-bytecode", f"--python={venv}", "-r", requirements],
+    ):
+        _run([uv.find_uv_bin(), *arguments], _INSTALL_TIMEOUT_SECS)
     receipt.write_text(wanted)
 
 

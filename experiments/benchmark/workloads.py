@@ -4,6 +4,7 @@ The flagfile is the only place that states an algorithm and its sizes. distrl re
 get its lines as arguments.
 """
 
+import copy
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
@@ -69,6 +70,7 @@ WORKLOADS = (
         for task in _COSTLY
     ),
     Workload("default", _CHEETAH, ("sbx",)),
+    Workload("large", _CHEETAH, ("sbx",), large_network=True),
     Workload("schulman17", _CHEETAH, ("tf_agents",)),
     Workload("cartpole", _CARTPOLE, ("sbx", "sb3")),
     Workload("dict", "experiments.peers.courier:Courier", ("sbx", "sb3")),
@@ -103,4 +105,4 @@ BY_SETTINGS = {
 def on_task(settings: str, task: str) -> Workload:
     """The listed workload, or else the first with these settings, moved to `task`."""
     listed = BY_SETTINGS[settings]
-    return next((w for w in listed if w.task == task), dataclasses.replace(listed[0], task=task))
+    return next((w for w in listed if w.task == task), copy.replace(listed[0], task=task))

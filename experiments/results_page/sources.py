@@ -5,7 +5,7 @@ import pathlib
 from typing import Any
 
 EXPERIMENTS = pathlib.Path(__file__).resolve().parents[1]
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 NAMES = {
     "distrl": "distrl",

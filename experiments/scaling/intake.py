@@ -6,6 +6,7 @@ statistics and sends new weights to every actor. Only the gradient steps are lef
 
 import contextlib
 import functools
+import itertools
 import json
 import multiprocessing
 import os
@@ -23,7 +24,7 @@ from distrl.core.progress import Progress
 from distrl.core.replay_spec import item_columns, queues
 from distrl.core.sequence import Sequence, empty_sequence
 from distrl.core.spaces import ActionSpace, Box, Space, Spaces
-from distrl.launch import runtime
+from distrl.launch import replay, runtime
 from distrl.launch.child import Role
 from distrl.launch.supervisor import Supervisor
 from distrl.monitoring import logs
@@ -56,15 +57,15 @@ def _run(weight_bytes: int, output: pathlib.Path) -> None:
     runtime.prepare()
     runtime.hide_accelerators()
     logs.show_only_warnings()
-    workers = runtime.load("distrl.launch.workers")
     serving = NetworkConfig(reverb_port=ports.pick_free())
     joining = NetworkConfig(replay_buffer_server_address=serving.address)
     roles = [
         Role("learner", functools.partial(_learner, joining, weight_bytes, output)),
-        Role("replay", lambda stack: workers.replay(stack, serving, None, TABLES)),
+        Role("replay", lambda stack: replay.replay(stack, serving, None, TABLES)),
         *(Role(f"actor-{i}", functools.partial(_actor, joining)) for i in range(ACTORS)),
     ]
-    Supervisor(lambda: roles[:1], roles[1:], "intake", frozen_after_secs=60, progress=int).run()
+    supervisor = Supervisor(lambda: roles[:1], roles[1:], "intake", 60, progress=int)
+    supervisor.run(load_tensorflow=lambda: runtime.load("distrl.launch.learner"))
 
 
 def _sequence() -> Sequence:
@@ -96,6 +97,7 @@ def _learner(
     from distrl.replay.connection import connect
     from distrl.roles.dispatcher import Dispatcher
     from distrl.roles.roster import Roster
+    from distrl.roles.rounds import Rounds
 
     weights = {"weights": np.random.default_rng(0).random(weight_bytes // 4, np.float32)}
     moments = Moments.empty((17,))
@@ -106,22 +108,23 @@ def _learner(
     dispatcher = Dispatcher(
         CONFIG, progress, _sequence(), (0,), lambda *_: (0, 1), connection, roster, ACTORS
     )
-    rounds = iter(range(CONFIG.final_iteration))
+    rounds = Rounds(functools.partial(dispatcher.collect, timeout_secs=60), _sequence(), first=0)
+    versions = itertools.count(1)
 
     def take_in(secs: float) -> tuple[int, float]:
         started, env_steps = time.monotonic(), 0
         while time.monotonic() - started < secs:
-            answers = dispatcher.collect(number := next(rounds), timeout_secs=60)
-            batch = Sequence.join([answer.sequence for answer in answers])
+            batch, answers = next(rounds)
             functools.reduce(Moments.merge, (answer.observations for answer in answers), moments)
-            dispatcher.publish(number + 1, weights)
-            env_steps += batch.reward.size
+            dispatcher.publish(next(versions), weights)
+            env_steps += batch.reward.shape.num_elements()
         return env_steps, time.monotonic() - started
 
     def cpu_secs() -> np.ndarray:
         children = psutil.Process().parent().children()
-        replay = next(child for child in children if "distrl replay" in " ".join(child.cmdline()))
-        return np.array([sum(each.cpu_times()[:2]) for each in (psutil.Process(), replay)])
+        role = next(child for child in children if "distrl replay" in " ".join(child.cmdline()))
+        (server,) = role.children()
+        return np.array([sum(each.cpu_times()[:2]) for each in (psutil.Process(), server)])
 
     take_in(1e-3)  # Waits for the actors.
     take_in(_WARM_UP_SECS)

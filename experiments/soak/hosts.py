@@ -11,6 +11,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
+from typing import Self
 
 _TUNSETIFF, _IFF_TUN, _IFF_NO_PI = 0x400454CA, 0x0001, 0x1000
 _MTU = 60_000
@@ -42,7 +43,7 @@ class Host:
 class Network:
     """A hub at `HUB_ADDRESS`, and hosts with one wire each to it. None has any other route."""
 
-    def __enter__(self) -> "Network":
+    def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
             self.hub = stack.enter_context(_namespace())
             self._stack = stack.pop_all()
