@@ -7,7 +7,8 @@ STOCK := .venv-stock
 TOOLS := .tools
 UV := $(TOOLS)/bin/uv
 LOCK := $(UV) pip compile --quiet --no-header --no-annotate --upgrade
-WITH_TF_AGENTS := requirements/tf_agents.in --overrides=requirements/tf_agents_overrides.txt
+SOURCES := --extra=test setup.py requirements/tf_agents.in \
+	--overrides=requirements/tf_agents_overrides.txt --constraints=requirements/constraints.in
 
 .PHONY: install demo test lint lock
 
@@ -28,9 +29,8 @@ lint: $(VENV)/installed $(TOOLS)/installed
 	PYTHONPATH=. $(TOOLS)/bin/lint-imports
 
 lock: $(UV)
-	$(LOCK) --python-version=3.14 --extra=test setup.py $(WITH_TF_AGENTS) -o requirements/python3.14.txt
-	$(LOCK) --python-version=3.13 --extra=test setup.py $(WITH_TF_AGENTS) requirements/tpu.in \
-		-o requirements/python3.13.txt
+	$(LOCK) --python-version=3.14 $(SOURCES) -o requirements/python3.14.txt
+	$(LOCK) --python-version=3.13 $(SOURCES) requirements/tpu.in -o requirements/python3.13.txt
 	$(LOCK) --python-version=3.11 requirements/stock.in -o requirements/stock.txt
 
 $(UV):

@@ -8,7 +8,7 @@ FROM ${BASE_IMAGE} AS dependencies
 COPY requirements/python3.14.txt /requirements.txt
 COPY docker/wheels /wheels
 # With wheels in docker/wheels, nothing is downloaded. The lock lists every package, and --no-deps
-# keeps TF-Agents' own pins out. uv installs it because pip refuses the locked backports-strenum.
+# keeps TF-Agents' own pins out. uv installs it in a fraction of the time that pip takes.
 RUN set -e; \
     if ls /wheels/*.whl >/dev/null 2>&1; then offline="--no-index --find-links=/wheels"; fi; \
     python3 -m venv /opt/distrl; \

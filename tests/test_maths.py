@@ -11,6 +11,7 @@ from distrl.networks.layers import MLP, Initializer
 from distrl.networks.value import ValueNetwork
 from distrl.ops.distributions import Categorical, Gaussian
 from distrl.ops.moments import Moments
+from distrl.ops.noise import standard_normal
 from distrl.ops.optimizers import OPTIMIZERS
 from distrl.ops.returns import Outcomes, generalized_advantages, n_step_returns, vtrace
 from distrl.ops.value_losses import projected, quantile_loss
@@ -226,3 +227,15 @@ def test_rescaling_values_keeps_predictions_and_normalizes_targets(seed, scale):
     assert (normalized.mean(), normalized.std()) == pytest.approx((0, 1), abs=1e-4)
     network.rescale(2 * returns)
     np.testing.assert_allclose(network(features), before, atol=1e-5 * max(scale, 1))
+
+
+def test_noise_is_standard_normal_and_follows_its_seed():
+    first, again, other = (
+        standard_normal((50_000, 2, 3), tf.constant(seed)).numpy()
+        for seed in ([1, 2], [1, 2], [1, 3])
+    )
+    assert (first == again).all() and np.isfinite(first).all()
+    quantiles = np.quantile(first, [0.001, 0.1587, 0.5, 0.8413, 0.999])
+    np.testing.assert_allclose(quantiles, [-3.09, -1, 0, 1, 3.09], atol=0.05)
+    columns = np.concatenate([first, other], axis=1).reshape(50_000, -1)
+    np.testing.assert_allclose(np.corrcoef(columns.T), np.eye(12), atol=0.02)

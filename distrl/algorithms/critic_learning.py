@@ -12,6 +12,7 @@ from distrl.core.policy import Exploration
 from distrl.core.spaces import Spaces
 from distrl.networks.q_networks import Critics
 from distrl.networks.target import Target
+from distrl.ops.noise import standard_normal
 from distrl.policies.bounded import BoundedPolicy
 
 
@@ -49,7 +50,7 @@ class CriticLearning(QLearning):
     def samples(self, prepared: Transitions, seed: tf.Tensor) -> Transitions:
         """Adds standard normal noise [N, 2, A]: for the next action, and for the actor's own."""
         count, width = prepared.action.shape
-        return prepared._replace(noise=tf.random.stateless_normal([count, 2, width], seed))
+        return prepared._replace(noise=standard_normal((count, 2, width), seed))
 
     def critic_loss(self, batch: Transitions, scheduled: Tensors) -> Loss:
         values, target = self._values_and_target(batch)

@@ -15,11 +15,16 @@ from typing import Any, NoReturn, cast
 from distrl.launch import process
 from distrl.monitoring import logs
 
-# Lets XLA vectorize sums on the CPU, which makes an update a fifth faster. The order of additions
-# changes once, at compile time; NaNs, infinities, division and functions stay exact.
+# How XLA compiles for a CPU. Other devices ignore all of these but the second.
 _XLA_FLAGS = " ".join(
     [
+        # Together these halve the time to compile an update, which every launch waits for.
+        "--xla_backend_extra_options="
+        "xla_cpu_disable_new_fusion_emitters=true,xla_cpu_disable_loop_unrolling=true",
+        # A sum is then one kernel, which the next flags let XLA vectorize. The order of additions
+        # changes once, at compile time; NaNs, infinities, division and functions stay exact.
         "--xla_disable_hlo_passes=tree_reduction_rewriter",
+        "--xla_cpu_prefer_vector_width=512",
         "--xla_cpu_enable_fast_math=true",
         *(
             f"--xla_cpu_fast_math_honor_{what}=true"
@@ -43,7 +48,7 @@ def prepare() -> None:
 
 def hide_accelerators() -> None:
     """For every process but the learner. It must come first: TensorFlow opens a TPU as it loads."""
-    os.environ.update(CUDA_VISIBLE_DEVICES="", TPU_LOAD_LIBRARY="0")
+    os.environ.update(CUDA_VISIBLE_DEVICES="", TPU_LOAD_LIBRARY="0", TPU_LIBRARY_PATH=os.devnull)
     os.environ.pop("TF_PLUGGABLE_DEVICE_LIBRARY_PATH", None)
     os.environ.pop("NEXT_PLUGGABLE_DEVICE_USE_C_API", None)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 
 each = tf.nest.map_structure
 
@@ -16,6 +17,15 @@ def merged(tensor: tf.Tensor) -> tf.Tensor:
 def split(tensor: tf.Tensor, leading: Any) -> tf.Tensor:
     """With its first axis as several."""
     return tf.reshape(tensor, [*leading, *tensor.shape[1:]])
+
+
+def unfused(tensors: Any) -> Any:
+    """Has XLA compute these in full before it uses them. It has no gradient, and needs XLA.
+
+    For a CPU, XLA would fuse a gather or a concatenation into the kernels that read its result,
+    which then take one element at a time.
+    """
+    return tf.nest.pack_sequence_as(tensors, xla.optimization_barrier(*tf.nest.flatten(tensors)))
 
 
 def scan(body: Callable[[Any, Any], tuple[Any, Any]], state: Any, count: int) -> tuple[Any, Any]:

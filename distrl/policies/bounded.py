@@ -85,7 +85,8 @@ class SquashedPolicy(BoundedPolicy):
         mean, log_std = tf.split(self.network(features), 2, axis=1)
         gaussian = Gaussian(mean, tf.clip_by_value(log_std, *_LOG_STD_RANGE))
         raw = gaussian.sample(normal)
-        log_slope = 2 * (math.log(2) - raw - tf.nn.softplus(-2 * raw))  # Of tanh, stably.
+        # Of tanh, stably. Softplus would take XLA several times as long as this logarithm.
+        log_slope = 2 * (math.log(2) - tf.abs(raw) - tf.math.log(1 + tf.exp(-2 * tf.abs(raw))))
         return tf.tanh(raw), gaussian.log_prob_of_noise(normal) - tf.reduce_sum(log_slope, axis=1)
 
     def _explore(

@@ -17,10 +17,10 @@ from distrl.core.importing import user_traceback
 from distrl.core.policy import name_of
 from distrl.core.randomness import Purpose, generator
 from distrl.core.sequence import Sequence
-from distrl.ops.loops import each, mean_over
+from distrl.ops.loops import each, mean_over, unfused
 
 GRADIENTS = "gradients/"
-_LARGE_PRODUCT = 256**3
+_LARGE_PRODUCT = 2**26  # Multiplications in one matrix product.
 
 
 class Update:
@@ -50,7 +50,7 @@ class Update:
                 )
         self.train_steps = epochs * self._minibatches
 
-        use_xla = not _is_faster_without_xla(algorithm)
+        self._use_xla = use_xla = not _is_faster_without_xla(algorithm)
         self._one_program = use_xla and strategy is None
         parts: list[Any] = [
             algorithm.prepare,
@@ -172,6 +172,7 @@ class Update:
         self, objective: Objective, samples: Any, share: tf.Tensor, scheduled: Tensors
     ) -> tuple[list[tf.Tensor], Tensors]:
         minibatch = each(lambda column: tf.gather(column, share), samples)
+        minibatch = unfused(minibatch) if self._use_xla else minibatch
         with tf.GradientTape() as tape:
             result = objective.loss(minibatch, scheduled)
         if not (isinstance(result, tuple) and len(result) == 2 and result[0].shape.rank == 0):
@@ -208,14 +209,14 @@ class Update:
 
 
 def _is_faster_without_xla(algorithm: Algorithm) -> bool:
-    """On a CPU, XLA's convolutions take twice as long as oneDNN's, and it does one thing at a time.
+    """On a CPU, XLA's convolutions are slower than oneDNN's, and it does one thing at a time.
 
-    With replay the actors leave cores idle, on which large products can run side by side.
+    A plain graph runs products side by side, which pays once they are large.
     """
-    config = algorithm.config
     shapes = [v.shape for v in algorithm.network_variables if "CPU" in v.device]
-    product = config.minibatch_size * max((shape.num_elements() for shape in shapes), default=0)
-    return any(shape.rank > 3 for shape in shapes) or (config.replays and product >= _LARGE_PRODUCT)
+    largest = max((shape.num_elements() for shape in shapes), default=0)
+    is_large = algorithm.config.minibatch_size * largest >= _LARGE_PRODUCT
+    return is_large or any(shape.rank > 3 for shape in shapes)
 
 
 def _means(weighted: list[tuple[int, Tensors]]) -> Tensors:
