@@ -4,10 +4,13 @@ import os
 import hypothesis
 import pytest
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-
+from distrl.launch import runtime
 from experiments.soak import hosts
 from tests.commands import Commands
+
+# Tests that train in this process compile as the commands do.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ["XLA_FLAGS"] = runtime.XLA_FLAGS
 
 hypothesis.settings.register_profile(
     "quick", derandomize=True, max_examples=30, deadline=None, database=None

@@ -1,5 +1,6 @@
 """What a released distrl stored must open in every later one. Never regenerate `tests/data`."""
 
+import copy
 import pathlib
 import shutil
 
@@ -12,7 +13,7 @@ from distrl.policies import export
 from distrl.policies.formats import FORMATS
 from distrl.policies.portable import Portable
 from distrl.reporting import groups, runs
-from distrl.storage import checkpoints, records
+from distrl.storage import checkpoints, records, torso_names
 from distrl.storage.files import LocalFolder, open_folder
 from tests.in_process import Run
 from tests.stock_loader import play_on_tensorflow_2_15
@@ -32,8 +33,7 @@ def test_a_stored_run_plays_and_resumes(distrl, stored):
     shutil.copytree(stored, distrl.root)
     lines, result = distrl.lines(), distrl.result
     newest = checkpoints.load_newest(open_folder(str(stored)))
-    # The hash goes by the order of names, and a torso's weights are numbered anew as they load.
-    assert newest.weights_sha256 == result["weights_sha256"] or "torso" in stored.name
+    assert newest.weights_sha256 == result["weights_sha256"]
     assert "mean return" in distrl.start("eval", f"--root_dir={distrl.root}").wait().stdout
     output = distrl.train(f"--num_iterations={len(lines) + 2}").stdout
     if (stored / "replay").exists():
@@ -77,8 +77,19 @@ def test_a_stored_export_converts(stored, kind):
 def test_the_weights_of_a_keras_2_torso_act_the_same_in_keras_3(tmp_path):
     stored = RUNS[0].with_name("format_3_torso")
     run = Run("InvertedPendulum-v5", torso="tests.sample_tasks:dropout_torso", actor_fc_layers=[4])
-    weights = checkpoints.load_newest(open_folder(str(stored))).policy
+    newest = checkpoints.load_newest(open_folder(str(stored)))
+    weights = torso_names.renumbered(newest, run.progress.variables).policy
     NamedVariables(run.policy.variables).assign(weights)
     exporter = export.Exporter(run.policy, run.task.spaces, None)
     exporter.export(LocalFolder(str(tmp_path)), "policy", 0, 0, 0.0)
     np.testing.assert_allclose(actions_of(tmp_path / "policy"), actions_of(stored), atol=1e-6)
+
+
+def test_a_torso_s_weights_are_matched_by_order_whatever_gaps_their_numbers_have():
+    newest = checkpoints.load_newest(open_folder(str(RUNS[0])))
+    stored = {f"{slot}trunk/torso/{n}": n for n in (2, 10, 11) for slot in ("", "adam/mean/")}
+    progress = copy.replace(newest, variables=stored, policies={0: {"trunk/torso/10": 10}})
+    matched = torso_names.renumbered(progress, [f"trunk/torso/{n}" for n in (0, 4, 5)])
+    assert matched.variables["adam/mean/trunk/torso/5"] == 11
+    assert matched.policies == {0: {"trunk/torso/4": 10}}
+    assert torso_names.renumbered(progress, stored).variables == stored

@@ -115,3 +115,16 @@ def test_no_call_hangs_on_a_frozen_server_which_is_then_replaced(monkeypatch, ca
         wait_for(connection.table_sizes, "another server")
         assert not service.is_running() and "replay service: hung" in caplog.text
     assert set(psutil.Process().children()) <= set(others)
+
+
+def test_a_write_to_a_server_that_has_died_breaks_the_link():
+    network = NetworkConfig(reverb_port=ports.pick_free())
+    with server.serve((), network), connect(network) as connection:
+        wait_for(connection.table_sizes, "the server")
+        clients = [Link(network.address, None) for _ in range(10)]
+    for client in clients:
+        with pytest.raises(TimeoutError):
+            client.table_sizes()
+        client.write("test", {"x": b""}, {"reports": ["x"]})
+        wait_for(lambda client=client: client.broken, "the write to fail", secs=20)
+        client.close()

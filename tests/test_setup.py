@@ -64,12 +64,15 @@ def test_commands_that_start_together_after_a_killed_build_make_it_once(distrl, 
     assert distrl.result["iteration"] == 1
 
 
-def test_a_damaged_cache_is_named_and_setup_repairs_it(distrl, cache):
+def test_a_damaged_cache_is_named_and_setup_repairs_it(distrl, cache, monkeypatch):
     distrl.start("setup").wait()
     (library,) = cache.glob("distrl/*/lib/*/site-packages/reverb/libpybind.so")
     os.truncate(library, 100_000)
     distrl.start_train(*QUICK).refused("is damaged", "`distrl setup` builds it")
+    (notes := library.parents[4] / "notes.txt").write_text("precious")
+    monkeypatch.setenv("UV_NO_CACHE", "1")  # As in many images.
     assert "Building" in distrl.start("setup").wait().stderr
+    assert notes.read_text() == "precious"
     (python,) = cache.glob("distrl/*/bin/python")
     python.unlink()
     assert "is damaged" in last_line(distrl.start("replay", f"--reverb_port={ports.pick_free()}"))

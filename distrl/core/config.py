@@ -141,12 +141,12 @@ class Config:
 
     @property
     def replays(self) -> bool:
-        """Whether the algorithm learns from a table of past sequences."""
+        """Whether the algorithm learns from a buffer of past sequences."""
         return isinstance(self.learning, ReplayConfig)
 
     @property
-    def table_capacity(self) -> int:
-        """Of that table, in sequences."""
+    def buffer_capacity(self) -> int:
+        """Of the replay buffer, in sequences."""
         return self.replay_capacity // self.collect_sequence_length
 
     @property

@@ -21,3 +21,10 @@ class Interrupted(DistrlError):
     def __init__(self, signal_number: int) -> None:
         super().__init__(f"stopped by {signal.Signals(signal_number).name}")
         self.exit_code = 128 + signal_number
+
+
+def describe_exit(exit_code: int) -> str:
+    """How a child process ended. A negative code is the signal that killed it."""
+    if exit_code < 0:
+        return f"killed by {signal.Signals(-exit_code).name}"
+    return f"exit code {exit_code}"

@@ -34,7 +34,7 @@ from distrl.roles.learner import Learner
 from distrl.roles.reviews import Reviewer, Reviews
 from distrl.roles.roster import Roster
 from distrl.roles.trainer import Trainer
-from distrl.storage import checkpoints, records, results
+from distrl.storage import checkpoints, records, results, torso_names
 from distrl.storage.files import Folder, open_folder
 from distrl.storage.lease import Lease
 from distrl.storage.records import SavedRun
@@ -200,6 +200,7 @@ def _begin_or_resume(
         return untrained
 
     results.require_within_budget(progress.iteration, config)
+    progress = torso_names.renumbered(progress, untrained.variables)
     trainer.restore(progress)
     console.say(f"Resuming at {progress.env_steps:,} steps.")
     if place := results.set_aside(folder):

@@ -33,7 +33,7 @@ def require_room(config: Config, one_step: Sequence, frames: int) -> None:
             f"on it needs about {_gib(needed)}; this machine has {_gib(available)}. "
             "Lower --num_envs or --collect_sequence_length."
         )
-    rows = min(config.table_capacity, config.final_iteration * config.num_envs)
+    rows = min(config.buffer_capacity, config.final_iteration * config.num_envs)
     # All but one final observation are zeros, which the buffer compresses.
     if config.replays and needed + (buffer := (per_env - frame * (length - 1)) * rows) > available:
         raise FatalError(

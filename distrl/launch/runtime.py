@@ -16,7 +16,7 @@ from distrl.launch import process
 from distrl.monitoring import logs
 
 # How XLA compiles for a CPU. Other devices ignore all of these but the second.
-_XLA_FLAGS = " ".join(
+XLA_FLAGS = " ".join(
     [
         # Together these halve the time to compile an update, which every launch waits for.
         "--xla_backend_extra_options="
@@ -40,7 +40,7 @@ def prepare() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     # It doubles the speed of convolutions, and is on by default for some processors only.
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
-    os.environ["XLA_FLAGS"] = f"{_XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
+    os.environ["XLA_FLAGS"] = f"{XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
     # An environment may fork. gRPC need not prepare for that, as the children never use it.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     sys.path.append(os.getcwd())  # For --env_name=module:Name-v0.

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 from distrl.core.clock import AwakeClock
-from distrl.core.errors import DistrlError, FatalError, Interrupted
+from distrl.core.errors import DistrlError, FatalError, Interrupted, describe_exit
 from distrl.launch import process
 from distrl.launch.child import Child, Role
 
@@ -115,9 +115,7 @@ class Supervisor:
 
     def _judge(self, name: str, exit_code: int, error: str | None) -> None:
         """Says what happened to a role, and raises if it has happened too often."""
-        if exit_code < 0:
-            error = error or f"killed by {signal.Signals(-exit_code).name}"
-        error = (error or f"exit code {exit_code}").removeprefix(process.ERROR_PREFIX)
+        error = (error or describe_exit(exit_code)).removeprefix(process.ERROR_PREFIX)
         if "\n" in error and error not in self._shown:
             self._shown.add(error)
             logger.warning("%s", error)

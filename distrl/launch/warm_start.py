@@ -11,7 +11,7 @@ from distrl.core.model_config import ModelConfig
 from distrl.core.policy import name_of
 from distrl.monitoring import console
 from distrl.ops.moments import Moments
-from distrl.storage import checkpoints
+from distrl.storage import checkpoints, torso_names
 from distrl.storage.files import open_folder
 
 _UNSEEN_IN_SHAPES = {"activation", "observation_cutoff", "min_q_value", "max_q_value"}
@@ -49,7 +49,8 @@ def _load_kernels(path: str, algorithm: Algorithm) -> None:
 
 def _load_run(path: str, algorithm: Algorithm) -> Moments:
     """The whole policy must fit. Of the other networks, what fits is taken; no optimizer is."""
-    source = checkpoints.to_start_from(path)
+    names = map(name_of, algorithm.network_variables)
+    source = torso_names.renumbered(checkpoints.to_start_from(path), names)
     theirs: dict[str, object] = {name: array.shape for name, array in source.policy.items()}
     ours: dict[str, object] = {name_of(v): tuple(v.shape) for v in algorithm.policy.variables}
     wanted, had = algorithm.config.fixed_settings(), source.fixed_settings

@@ -6,18 +6,17 @@ import hashlib
 import logging
 import os
 import shutil
-import signal
 import subprocess
 import time
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import platformdirs
 import uv
 
-from distrl.core.errors import FatalError
+from distrl.core.errors import FatalError, describe_exit
 from distrl.replay.service import reverb_server
 
 logger = logging.getLogger(__name__)
@@ -25,7 +24,9 @@ logger = logging.getLogger(__name__)
 _PROGRAM = Path(reverb_server.__file__)
 _PINS = tomllib.loads(_PROGRAM.with_name("pins.toml").read_text(encoding="utf-8"))
 _PINS_ID = hashlib.sha256(repr(_PINS).encode()).hexdigest()[:12]
-_LOCK = "distrl.lock"  # It also marks a folder as distrl's to clear.
+_LOCK = "distrl.lock"  # It also marks a folder as one that distrl has built in.
+# What a build makes. It removes nothing else from the folder.
+_BUILT = ("built-*", "bin", "lib", "lib64", "pyvenv.cfg", "downloads")
 _RECEIPT = f"built-{_PINS_ID}"  # Written last, so a build without it was interrupted.
 _BUILD_BYTES = 1.2e9  # TensorFlow is unpacked whole before all but one library of it is removed.
 _BUILD_SECS, _CHECK_SECS = 1800.0, 60.0
@@ -96,12 +97,6 @@ def set_up(reverb_env: str | None) -> Installation:
     return installation
 
 
-def describe_exit(exit_code: int) -> str:
-    if exit_code < 0:
-        return f"killed by {signal.Signals(-exit_code).name}"
-    return f"exit code {exit_code}"
-
-
 def _locate(reverb_env: str | None) -> Installation:
     if reverb_env:
         return Installation(Path(reverb_env).expanduser().absolute(), named=True)
@@ -157,7 +152,7 @@ def _try_to_lock(lock: IO[Any]) -> bool:
 
 def _build(installation: Installation, lock: IO[Any]) -> None:
     folder, version = installation.folder, _PINS["python"]
-    _clear(folder, keep=folder / _LOCK)
+    _remove(folder, _BUILT)
     if (free := shutil.disk_usage(folder).free) < _BUILD_BYTES:
         raise _cannot_build(
             folder,
@@ -180,13 +175,13 @@ def _build(installation: Installation, lock: IO[Any]) -> None:
                 f"its packages could not be installed ({cause}). Run `distrl setup` with a "
                 "network, or set UV_DEFAULT_INDEX to a package index in reach.",
             )
-        shutil.rmtree(folder / "downloads")
+        _remove(folder, ["downloads"])
         needed = folder / f"lib/python{version}/site-packages" / reverb_server.TENSORFLOW_LIBRARY
-        _clear(needed.parent, keep=needed)
+        _remove(needed.parent, ["*"], keep=needed)
         if problem := problem_with(installation):
             raise _cannot_build(folder, f"Reverb does not load on this machine ({problem}).")
     except FatalError:
-        _clear(folder, keep=folder / _LOCK)
+        _remove(folder, _BUILT)
         raise
     (folder / _RECEIPT).touch()
 
@@ -200,11 +195,9 @@ def _run_uv(arguments: list[str], folder: Path, lock: IO[Any]) -> str | None:
             [uv.find_uv_bin(), *options, *arguments],
             capture_output=True,
             text=True,
-            env=_UV_DEFAULTS | dict(os.environ) | {"UV_NO_WRAP": "1"},
+            env=_UV_DEFAULTS | dict(os.environ) | {"UV_NO_WRAP": "1", "UV_LINK_MODE": "hardlink"},
             timeout=_BUILD_SECS,
-            pass_fds=[
-                lock.fileno()
-            ],  # If this process is killed, the lock holds until uv ends too.
+            pass_fds=[lock.fileno()],  # If this process is killed, uv holds the lock to its end.
         )
     except subprocess.TimeoutExpired:
         return f"no end after {_BUILD_SECS:g} s"
@@ -215,8 +208,8 @@ def _run_uv(arguments: list[str], folder: Path, lock: IO[Any]) -> str | None:
     return causes[-1].rstrip(".") if causes else describe_exit(done.returncode)
 
 
-def _clear(folder: Path, keep: Path) -> None:
-    for path in set(folder.iterdir()) - {keep}:
+def _remove(folder: Path, patterns: Iterable[str], keep: Path | None = None) -> None:
+    for path in [path for pattern in patterns for path in folder.glob(pattern) if path != keep]:
         if path.is_dir(follow_symlinks=False):
             shutil.rmtree(path)
         else:

@@ -176,8 +176,8 @@ class _Writer:
         while not self._stopped:
             ended: queue.SimpleQueue[threading.Event | None] = queue.SimpleQueue()
             call = self._insert(self._requests(ended), timeout=_STREAM_SECS)
-            call.add_callback(lambda ended=ended: ended.put(None))
-            flushed = ended.get()
+            is_open = call.add_callback(lambda ended=ended: ended.put(None))
+            flushed = ended.get() if is_open else None
             for _ in call:
                 pass
             if flushed:

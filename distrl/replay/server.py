@@ -12,7 +12,7 @@ from typing import Any
 
 from distrl.core import protocol, threads
 from distrl.core.clock import AwakeClock
-from distrl.core.errors import DistrlError, FatalError
+from distrl.core.errors import DistrlError, FatalError, describe_exit
 from distrl.core.network_config import NetworkConfig
 from distrl.core.replay_spec import ReplaySpec
 from distrl.replay import installation, ports, tls
@@ -113,7 +113,7 @@ class _Service:
             problem := installation.problem_with(self._installed)
         ):
             raise self._installed.damaged(problem)
-        return installation.describe_exit(code)
+        return describe_exit(code)
 
     def _watch(self, process: subprocess.Popen[str]) -> tuple[str, bool]:
         """Waits for the process to end or hang. Returns its last output, and whether it hung."""

@@ -142,7 +142,7 @@ class Replay(Feed):
         if isinstance(settings, QConfig) and settings.priority_exponent:
             self._priority_exponent = settings.priority_exponent
             self._importance_exponent = settings.importance_exponent
-        self._config, self._round, self._capacity = config, example, config.table_capacity
+        self._config, self._round, self._capacity = config, example, config.buffer_capacity
         self._burn_in = min(settings.initial_collect_steps / length, self._capacity)
         row_bytes, self._count = example.to_rows().shape[1], config.update_size // length
         self._buffer = Buffer(self._capacity, row_bytes, self._priority_exponent)

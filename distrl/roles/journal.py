@@ -48,7 +48,7 @@ class Journal:
         self._folder, self._lease, self._config = folder, lease, config
         self._callbacks = callbacks
         self.replay_log = ReplayLog(
-            folder, config.table_capacity, progress.iteration * config.num_envs
+            folder, config.buffer_capacity, progress.iteration * config.num_envs
         )
         records.rewind_lines(folder, METRICS, progress.iteration)
         self.evaluations = {
@@ -141,9 +141,11 @@ class Journal:
         self._lease.verify()
         records.append_lines(self._folder, METRICS, (entry.line for entry in entries))
         records.append_lines(self._folder, EVALUATIONS, evaluations)
-        for line, summary, _, new_rows in entries:
+        for line, summary, kept, new_rows in entries:
             if new_rows is not None:
                 self.replay_log.add(new_rows)
+            if kept:
+                self.replay_log.save()  # Later rows could push out some that this checkpoint needs.
             if summary:
                 self._train_events.add(line["env_steps"], summary)
         for line in evaluations:

@@ -26,7 +26,6 @@ FORMAT_VERSION = 2
 RECENT, KEPT = "checkpoints", "checkpoints/kept"
 _RECENT_COUNT = 3
 _NAME = re.compile(r"distrl-\d{12}\.npz")
-_TORSO_WEIGHT = re.compile(r"(?<=/torso/)\d+$")
 DAMAGE = (zipfile.BadZipFile, ValueError, KeyError, EOFError, RuntimeError, OSError, zlib.error)
 _IN_HEADER = ("iteration", "env_steps", "train_steps", "wall_secs", "fixed_settings", "platform")
 
@@ -140,8 +139,7 @@ def _decode(data: bytes, path: str) -> Progress:
         records.require_version(header["format_version"], FORMAT_VERSION, path)
 
         def group(group: str) -> Arrays:
-            names = header["groups"].get(group, ())
-            return _without_gaps({name: archive[f"{group}/{name}"] for name in names})
+            return {name: archive[f"{group}/{name}"] for name in header["groups"].get(group, ())}
 
         return Progress(
             variables=group("variables"),
@@ -159,15 +157,3 @@ def _decode(data: bytes, path: str) -> Progress:
             unrepeatable=tuple(header["unrepeatable"]),
             **{name: header[name] for name in _IN_HEADER},
         )
-
-
-def _without_gaps(arrays: Arrays) -> Arrays:
-    """Numbers the weights of a Keras torso from 0, in the order that they had.
-
-    Up to release 0.3.0, each Keras model's three counters took numbers too, and were not stored.
-    """
-    numbers = sorted({int(found[0]) for name in arrays if (found := _TORSO_WEIGHT.search(name))})
-    return {
-        _TORSO_WEIGHT.sub(lambda found: str(numbers.index(int(found[0]))), name): array
-        for name, array in arrays.items()
-    }

@@ -141,6 +141,17 @@ def off_policy_speeds() -> Table:
         yield [name.upper(), *(c for pair in pairs for c in _speeds(*pair, "train_steps_per_sec"))]
 
 
+def releases() -> Table:
+    yield ["Settings", "Task", "Steps/s", "0.3.0", "Ratio", "First update", "0.3.0", "Ratio"]
+    rows = load("releases")["results"]
+    for ours, old in comparisons("releases", *dict.fromkeys(row["settings"] for row in rows)):
+        unit = next(key for key in ours if key.endswith("_steps_per_sec"))
+        now, before = (row["first_update_secs"] for row in (ours, old))
+        speeds = [number(ours[unit]), number(old[unit]), f"**{old['distrl_ratio']:.2f}x**"]
+        starts = [f"{now:.1f} s", f"{before:.1f} s", f"**{before / now:.2f}x**"]
+        yield [f"`{ours['settings']}`", short(ours["task"]), *speeds, *starts]
+
+
 def default_returns() -> Table:
     yield ["Task and flags", "Env steps", "Mean", "By seed"]
     for name, result in load("returns").items():

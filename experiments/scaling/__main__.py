@@ -33,7 +33,7 @@ def steady_rate(*train_flags: str) -> float:
 
 
 def tls() -> dict:
-    """Default settings. With a key, every role goes through a tunnel and the gateway."""
+    """Default settings. With a key, every role speaks TLS to the gateway."""
     with tempfile.TemporaryDirectory(prefix="distrl-") as folder:
         cluster_key.generate(key := f"{folder}/key")
         rates: dict[str, list[float]] = {"loopback": [], "tls": []}

@@ -1,4 +1,4 @@
-"""How time and memory grow with the size of the work, and what a full replay table takes."""
+"""How time and memory grow with the size of the work, and what a full replay buffer takes."""
 
 import json
 import pathlib

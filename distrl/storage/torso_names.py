@@ -1,0 +1,32 @@
+"""Matches the stored weights of a Keras torso to the live ones by their order.
+
+A weight is named by its number among all the variables that were made with the torso. That count
+depends on the version of Keras, and the order does not.
+"""
+
+import copy
+import re
+from collections.abc import Iterable
+
+from distrl.core.environment import Arrays
+from distrl.core.progress import Progress
+
+_NUMBER = re.compile(r"(?<=/torso/)\d+$")
+
+
+def renumbered(progress: Progress, live_names: Iterable[str]) -> Progress:
+    """With the k-th stored weight of a torso named as the k-th of `live_names` is."""
+    stored, live = _numbers(progress.variables), _numbers(live_names)
+    if stored == live or len(stored) != len(live):
+        return progress  # With another count it is another torso, which the caller refuses.
+    new = dict(zip(stored, live, strict=True))
+
+    def renamed(arrays: Arrays) -> Arrays:
+        return {_NUMBER.sub(lambda old: new[old[0]], name): each for name, each in arrays.items()}
+
+    policies = {version: renamed(policy) for version, policy in progress.policies.items()}
+    return copy.replace(progress, variables=renamed(progress.variables), policies=policies)
+
+
+def _numbers(names: Iterable[str]) -> list[str]:
+    return sorted({found[0] for name in names if (found := _NUMBER.search(name))}, key=int)
