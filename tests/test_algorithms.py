@@ -1,7 +1,6 @@
 """What every algorithm in the catalog must do."""
 
 import json
-import shutil
 import subprocess
 import sys
 
@@ -75,7 +74,7 @@ def test_it_bootstraps_at_time_limits(name):
 
 @every_algorithm
 def test_a_resume_with_another_number_of_actors_ends_with_the_same_weights(name, distrl):
-    settings = small(name, envs_per_shard=4, eval_episodes=1, policy_save_interval=0)
+    settings = small(name, envs_per_shard=4, eval_interval=0, policy_save_interval=0)
     task = "Hopper-v5" if settings.pop("env_kwargs")["action"] == "box" else "CartPole-v1"
     flags = [f"--{setting}={value}" for setting, value in settings.items()]
     flags += [f"--env_name={task}", "--num_iterations=9", "--checkpoints_at=768"]
@@ -83,8 +82,8 @@ def test_a_resume_with_another_number_of_actors_ends_with_the_same_weights(name,
     undisturbed = distrl.result["weights_sha256"]
 
     # This leaves what a kill before the last checkpoint would: metrics and replay rows run ahead.
-    shutil.rmtree(distrl.root / checkpoints.RECENT)
-    (distrl.root / "result.json").unlink()
+    for path in [*distrl.root.glob(f"{checkpoints.RECENT}/*.npz"), distrl.root / "result.json"]:
+        path.unlink()
     before = checkpoints.load_newest(LocalFolder(str(distrl.root)))
     output = distrl.train("--num_actors=1").stdout
     assert "Resuming at 768 steps" in output

@@ -72,7 +72,7 @@ class PPO(PolicyGradient):
     def scheduled(self, env_steps: int) -> dict[str, float]:
         values = super().scheduled(env_steps)
         if self.settings.target_kl:
-            values["learning_rate"] *= self._rate_factor.numpy()
+            values["learning_rate"] *= float(self._rate_factor.numpy())
         return values
 
     def after_update(self, observations: Moments, metrics: Arrays) -> None:
@@ -80,5 +80,5 @@ class PPO(PolicyGradient):
         if target := self.settings.target_kl:
             # The divergence grows about as the square of the rate; go half of the way there.
             change = np.clip((target / max(float(metrics["kl"]), 1e-12)) ** 0.25, 1 / 1.5, 1.5)
-            factor = np.clip(self._rate_factor.numpy() * change, 1e-3, 10)
+            factor = np.clip(float(self._rate_factor.numpy()) * change, 1e-3, 10)
             self._rate_factor.assign(np.float32(factor), read_value=False)

@@ -15,7 +15,9 @@ def main(given: Given) -> None:
 
 
 (_REVERB_ENV,) = section(NetworkConfig, "reverb_env")
-_FOLDER = copy.replace(_REVERB_ENV, help="The folder to build it in. Unset: your cache.")
+_FOLDER = copy.replace(
+    _REVERB_ENV, help="The folder to build it in. Unset: your cache.", rare=False
+)
 COMMAND = Command("setup", __doc__, {"Flags": [_FOLDER]}, main)
 
 if __name__ == "__main__":

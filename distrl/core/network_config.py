@@ -24,7 +24,7 @@ class NetworkConfig:
     cluster_key: str | None = setting(None, "Key file from keygen; lets other hosts in, over TLS.")
     insecure_open_port: bool = setting(False, "Let any host in, with no key and no encryption.")
     reverb_env: str | None = setting(
-        None, "An environment with Reverb, as from setup. Unset: one is built in your cache."
+        None, "The replay service's folder, from distrl setup. Unset: your cache.", rare=True
     )
     connect_timeout_secs: float = setting(300.0, "How long to wait for another role.", above=0)
 

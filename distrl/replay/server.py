@@ -116,7 +116,7 @@ class _Service:
         return describe_exit(code)
 
     def _watch(self, process: subprocess.Popen[str]) -> tuple[str, bool]:
-        """Waits for the process to end or hang. Returns its last output, and whether it hung."""
+        """Waits for the process to end or hang. Returns its output, and whether it hung."""
         assert process.stdout
         poller, said, deadline = select.poll(), "", self._clock() + _START_SECS
         poller.register(process.stdout, select.POLLIN)
@@ -124,7 +124,8 @@ class _Service:
             if poller.poll(250):
                 if not (output := os.read(process.stdout.fileno(), 2**16)):
                     break
-                said, deadline = output.decode(), self._clock() + _HUNG_SECS
+                said = (said + output.decode()).replace("\n\n", "\n")  # One sign of life will do.
+                deadline = self._clock() + _HUNG_SECS
             elif self._clock() > deadline:
                 return said, True
         return said, False
