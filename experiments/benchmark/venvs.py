@@ -35,7 +35,7 @@ def install(venv: Path, requirements: Path, python: str) -> None:
 
 def versions(venv: Path, packages: Sequence[str]) -> dict[str, str]:
     """Returns the version of each of `packages` in `venv`."""
-    command = [venv / "bin/python", "-c", _PRINT_VERSIONS, *packages]
+    command = [venv / "bin/python", "-I", "-c", _PRINT_VERSIONS, *packages]
     return json.loads(_run(command, _QUERY_TIMEOUT_SECS))
 
 
