@@ -20,7 +20,7 @@ from distrl.core.sequence import Sequence
 from distrl.ops.loops import each, mean_over, unfused
 
 GRADIENTS = "gradients/"
-_LARGE_PRODUCT = 2**26  # Multiplications in one matrix product.
+_LARGE_PRODUCT, _LARGE_PRODUCT_WITH_REPLAY = 2**26, 2**24  # Multiplications in a matrix product.
 
 
 class Update:
@@ -211,11 +211,14 @@ class Update:
 def _is_faster_without_xla(algorithm: Algorithm) -> bool:
     """On a CPU, XLA's convolutions are slower than oneDNN's, and it does one thing at a time.
 
-    A plain graph runs products side by side, which pays once they are large.
+    A plain graph runs products side by side, which pays once they are large. With replay it pays
+    sooner, since the actors leave cores idle.
     """
     shapes = [v.shape for v in algorithm.network_variables if "CPU" in v.device]
     largest = max((shape.num_elements() for shape in shapes), default=0)
-    is_large = algorithm.config.minibatch_size * largest >= _LARGE_PRODUCT
+    config = algorithm.config
+    limit = _LARGE_PRODUCT_WITH_REPLAY if config.replays else _LARGE_PRODUCT
+    is_large = config.minibatch_size * largest >= limit
     return is_large or any(shape.rank > 3 for shape in shapes)
 
 
