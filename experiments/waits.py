@@ -15,7 +15,7 @@ from typing import NamedTuple
 from absl import app, flags
 
 from distrl import algorithms
-from distrl.launch import workers
+from distrl.launch import tasks
 from distrl.policies.export import Exporter
 from distrl.storage import checkpoints, records
 from distrl.storage.files import open_folder
@@ -92,7 +92,7 @@ def writing(root: pathlib.Path) -> dict[str, float]:
     """What the learner and the evaluator do in the background."""
     folder, scratch = open_folder(str(root)), open_folder(f"{root.parent}/scratch")
     config, progress = records.load_run(folder).config, checkpoints.load_newest(folder)
-    task, _ = workers.load_task(config)
+    task, _ = tasks.load(config)
     policy, started = algorithms.build(config, task).policy, time.perf_counter()
     exporter = Exporter(policy, task.spaces, None)
     exporter.export(scratch, "policy", 0, 0, 0.0)

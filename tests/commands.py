@@ -10,6 +10,7 @@ import sys
 import time
 
 import psutil
+import pytest
 
 REPOSITORY = pathlib.Path(__file__).parent.parent
 STOCK_PYTHON = REPOSITORY / ".venv-stock/bin/python"  # With TensorFlow 2.15 and its libraries.
@@ -37,6 +38,32 @@ def reaches(host, address, port):
         subprocess.run([*host.prefix, sys.executable, "-c", code], capture_output=True).returncode
         == 0
     )
+
+
+def as_another_user(code):
+    """Arguments for `subprocess`, to run Python code as a user who owns nothing here."""
+    if os.geteuid():
+        pytest.skip("Becoming another user takes root.")
+    return {"args": ["/usr/bin/python3", "-c", code], "user": 4321, "group": 4321, "cwd": "/"}
+
+
+def answer_to_another_user(place):
+    """What a loopback port, or a Unix socket's path, says to the opening of HTTP/2."""
+    family, address = (
+        ("AF_UNIX", place) if isinstance(place, str) else ("AF_INET", ("127.0.0.1", place))
+    )
+    code = f"""
+import os, socket
+try:
+    client = socket.socket(socket.{family})
+    client.settimeout(20)
+    client.connect({address!r})
+    client.send(b"PRI * HTTP/2.0\\r\\n\\r\\nSM\\r\\n\\r\\n")
+    os.write(1, client.recv(999))
+except OSError as error:
+    print(type(error).__name__, end="")
+"""
+    return subprocess.check_output(**as_another_user(code))
 
 
 def listening_ports(host):

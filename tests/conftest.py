@@ -22,6 +22,12 @@ def pytest_collection_finish():
     gc.freeze()  # Spares every later collection a search through TensorFlow's modules.
 
 
+@pytest.fixture(scope="session", autouse=True)
+def state_folder(tmp_path_factory):
+    """Keeps the code that tests name out of the user's own record."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture
 def distrl(tmp_path):
     """Runs the real commands, with a run folder at `distrl.root`."""

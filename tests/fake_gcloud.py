@@ -71,6 +71,8 @@ def gcloud(*arguments):
         sys.exit(f"ERROR: {event}")
 
     if verb == "list":
+        if _node() and _node()["state"] != "READY" and (state := _next("state")):
+            _save(_node() | {"state": state})
         print(json.dumps([_node()] if _node() else []))
     elif verb == "create":
         _create(operands[0], flags["--labels"])

@@ -6,7 +6,8 @@ import numpy as np
 
 from distrl import algorithms
 from distrl.core.config import Config
-from distrl.launch import workers
+from distrl.envs import trial
+from distrl.launch import tasks
 from distrl.ops.moments import Moments
 from distrl.roles import evaluation, scores
 from distrl.roles.dispatcher import Answer
@@ -19,7 +20,9 @@ from distrl.roles.trainer import Trainer
 class Run:
     def __init__(self, env_name, strategy=None, **settings):
         self.config = config = Config.from_dict({"env_name": env_name} | settings)
-        self.task, _ = workers.load_task(config)
+        task, _ = tasks.load(config)
+        found = trial.run(task, config.seed, config.model.network, lambda: None)
+        self.task = tasks.with_readings(task, found.readings)
         with strategy.scope() if strategy else contextlib.nullcontext():
             self.algorithm = algorithms.build(config, self.task)
         feed = feed_for(self.algorithm, self.task.spaces)

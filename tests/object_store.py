@@ -7,6 +7,7 @@ import contextlib
 import io
 import os
 import pathlib
+import sys
 
 from distrl.bin import main
 from distrl.launch import runtime
@@ -35,8 +36,10 @@ def for_the_store(fake, real):
 
 
 if __name__ == "__main__":
+    arguments = sys.argv.copy()
     runtime.prepare()
     gfile = runtime.load("tensorflow").io.gfile
     for name, fake in {"GFile": open_object, "rename": rename}.items():
         setattr(gfile, name, for_the_store(fake, getattr(gfile, name)))
+    sys.argv = arguments
     main.main()

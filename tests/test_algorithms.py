@@ -1,5 +1,6 @@
 """What every algorithm in the catalog must do."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -105,7 +106,9 @@ def report_two_replicas():
     """Runs in a process of its own, since devices can be set up only once."""
     from distrl.launch.devices import open_devices
 
-    strategy = open_devices(Config(strategy="mirrored", num_replicas=2)).strategy
+    strategy = open_devices(
+        contextlib.ExitStack(), Config(strategy="mirrored", num_replicas=2)
+    ).strategy
     gaps = {}
     for name in catalog.ALGORITHMS:
         weights = []

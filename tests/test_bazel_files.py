@@ -12,7 +12,7 @@ from distrl.bin.main import COMMANDS
 PACKAGE = Path(__file__).resolve().parents[1] / "distrl"
 LAYERS = sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
 DISTRIBUTIONS = {"absl": "absl_py", "google": "protobuf", "grpc": "grpcio"}
-SIBLINGS = {"loopback"}  # The replay service runs as a script, and imports the file beside it.
+SIBLINGS = {"private_port"}  # The replay service is a script, and imports the file beside it.
 INDIRECT = {"envs": ["@pypi//imageio"]}
 
 

@@ -3,15 +3,24 @@
 import signal
 
 import numpy as np
+import psutil
 import pytest
 
 from distrl.algorithms.ppo import PPO
 from distrl.core.config import Config
 from distrl.core.errors import FatalError
+from distrl.replay import same_user
 from distrl.storage import checkpoints
 from distrl.storage.files import LocalFolder
 from experiments.soak import hosts
-from tests.commands import Commands, has_ended, listening_ports, reaches, wait_for
+from tests.commands import (
+    Commands,
+    answer_to_another_user,
+    has_ended,
+    listening_ports,
+    reaches,
+    wait_for,
+)
 
 HOPPER = (*Commands.SMALL, "--env_name=Hopper-v5", "--num_actors=1", "--eval_interval=0")
 DDPPO = (*HOPPER, "--algorithm=ddppo", "--target_kl=0.01")
@@ -73,6 +82,16 @@ def test_a_lone_learner_starts_its_followers_on_ports_closed_to_other_hosts(dist
     members = run.children()
     run.process.kill()
     wait_for(lambda: all(map(has_ended, members)), "the learners to end")
+
+
+def test_the_learners_ports_are_closed_to_other_users(distrl):
+    run = distrl.start_train(*DDPPO, "--num_iterations=1e6")
+    distrl.reaches(1)
+    sockets = [each for child in run.children() for each in child.net_connections()]
+    ports = {each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN}
+    assert len(ports) == 3  # The replay server's too.
+    assert {answer_to_another_user(port) for port in ports} == {same_user.REFUSED}
+    distrl.advances()
 
 
 def test_learners_that_drift_apart_end_the_run(distrl):

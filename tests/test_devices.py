@@ -1,3 +1,4 @@
+import contextlib
 import types
 
 import pytest
@@ -5,6 +6,7 @@ import tensorflow as tf
 
 from distrl.core.config import Config
 from distrl.core.errors import FatalError
+from distrl.launch import devices
 from distrl.launch.devices import open_devices
 
 
@@ -31,7 +33,10 @@ def calls(monkeypatch):
     ("settings", "name"), [({"tpu": "my-tpu"}, "my-tpu"), ({"strategy": "tpu"}, "local")]
 )
 def test_a_tpu_is_resolved_connected_and_initialized_before_its_strategy(calls, settings, name):
-    assert open_devices(Config.from_dict(settings)).description == "8 TPU cores"
+    assert (
+        open_devices(contextlib.ExitStack(), Config.from_dict(settings)).description
+        == "8 TPU cores"
+    )
     assert calls == [
         ("TPUClusterResolver", name),
         ("experimental_connect_to_cluster", "resolver"),
@@ -46,7 +51,7 @@ def test_a_tpu_is_resolved_connected_and_initialized_before_its_strategy(calls, 
 )
 def test_the_cores_must_fit_the_settings(calls, settings, words):
     with pytest.raises(FatalError, match=words):
-        open_devices(Config.from_dict({"tpu": "local"} | settings))
+        open_devices(contextlib.ExitStack(), Config.from_dict({"tpu": "local"} | settings))
 
 
 def test_a_missing_tpu_is_an_error(calls, monkeypatch):
@@ -55,4 +60,18 @@ def test_a_missing_tpu_is_an_error(calls, monkeypatch):
 
     monkeypatch.setattr(tf.tpu.experimental, "initialize_tpu_system", initialize)
     with pytest.raises(FatalError, match="No TPU is available as --tpu=local: TPUs not found"):
-        open_devices(Config.from_dict({"tpu": "local"}))
+        open_devices(contextlib.ExitStack(), Config.from_dict({"tpu": "local"}))
+
+
+@pytest.mark.parametrize(("visible", "words"), [("0", "CUDA error 803"), ("", "None")])
+def test_a_gpu_that_is_present_but_unused_is_explained(monkeypatch, visible, words):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    monkeypatch.setattr(devices, "_NVIDIA_DEVICES", "/dev/null")
+    driver = types.SimpleNamespace(cuInit=lambda _: 803)
+    monkeypatch.setattr(devices.ctypes, "CDLL", lambda _: driver)
+    assert words in str(devices.why_no_gpu())
+
+
+def test_products_keep_float32_s_precision_on_any_device():
+    open_devices(contextlib.ExitStack(), Config())
+    assert not tf.config.experimental.tensor_float_32_execution_enabled()

@@ -54,7 +54,7 @@ class Nested(gymnasium.Env):
         return action, 0.0, False, False, {}
 
     def action_masks(self):
-        return [True, False] * 6
+        return {"a": [1, 0, 1, 0, 1], "z": ([0, 1, 0], [1, 0, 1, 0])}
 
 
 class Wordy(Nested):

@@ -1,5 +1,8 @@
+import shutil
+
 import numpy as np
 import pytest
+from tensorflow.core.protobuf import saved_model_pb2
 
 from distrl import algorithms
 from distrl.core import protocol
@@ -27,7 +30,9 @@ class FailingFolder(LocalFolder):
 
 @pytest.fixture
 def folder(tmp_path):
-    return FailingFolder(str(tmp_path))
+    """Its name is a pattern to TensorFlow."""
+    (path := tmp_path / "r[a]\\b*").mkdir()
+    return FailingFolder(str(path))
 
 
 @pytest.fixture
@@ -35,13 +40,14 @@ def review(folder):
     """Exports a policy that always makes the given choice, and returns nothing."""
     config, task = Config(), loading.load(EnvConfig("tests.sample_envs:Choice-v0"))
     algorithm = algorithms.build(config, task)
-    evaluator = Evaluator(config, task, algorithm, folder, Watchdog("Choice", 60))
+    evaluator = Evaluator(task, algorithm, folder, Watchdog("Choice", 60))
     weights = NamedVariables(algorithm.policy.variables).read()
 
     def review(env_steps, choice, final=False):
         weights["policy/2/bias"][:] = [100 * (choice == option) for option in (5, 6, 7)]
-        request = protocol.Review("", 1, env_steps, 1, export=True, episodes=1, final=final)
-        evaluator.review(request, protocol.pack(weights))
+        for episodes in (0, 1):
+            request = protocol.Review("", 1, env_steps, 1, episodes=episodes, final=final)
+            evaluator.review(request, protocol.pack(weights))
 
     return review
 
@@ -66,3 +72,28 @@ def test_an_export_cut_short_after_any_file_leaves_the_one_before(folder, review
         with pytest.raises(FatalError):
             review(200, choice=6)
         assert choice_of(folder, "greedy") == 5
+
+
+def test_exports_that_were_taken_away_are_written_again_whole(folder, review):
+    review(100, choice=7)
+    shutil.rmtree(folder.path("policies"))
+    review(200, choice=6)
+    assert (choice_of(folder, "greedy"), choice_of(folder, "best")) == (6, 7)
+
+
+def test_an_export_with_an_empty_graph_is_called_damaged(folder, review):
+    review(100, choice=7)
+    folder.write(f"{EXPORTS['greedy']}/saved_model.pb", b"")
+    with pytest.raises(FatalError, match="it is damaged"):
+        choice_of(folder, "greedy")
+
+
+@pytest.mark.parametrize("operation", ["WriteFile", "ReadFile", "EagerPyFunc", "PyFuncStateless"])
+def test_an_export_that_does_more_than_compute_is_not_run(folder, review, operation):
+    review(100, choice=7)
+    name = f"{EXPORTS['greedy']}/saved_model.pb"
+    model = saved_model_pb2.SavedModel.FromString(folder.read(name))
+    model.meta_graphs[0].graph_def.library.function[0].node_def.add(name="added", op=operation)
+    folder.write(name, model.SerializeToString())
+    with pytest.raises(FatalError, match=f"the operation {operation}"):
+        choice_of(folder, "greedy")

@@ -4,16 +4,24 @@ import os
 import socket
 import ssl
 import stat
+import subprocess
 
 import pytest
 
 from distrl.core.errors import FatalError
 from distrl.core.network_config import NetworkConfig
-from distrl.replay import cluster_key, installation, ports, server, tls
+from distrl.replay import access, cluster_key, installation, ports, same_user, server, tls
 from distrl.replay.connection import connect
 from distrl.replay.link import Link
 from experiments.soak import hosts
-from tests.commands import Commands, listening_ports, reaches, wait_for
+from tests.commands import (
+    Commands,
+    answer_to_another_user,
+    as_another_user,
+    listening_ports,
+    reaches,
+    wait_for,
+)
 
 ADDRESS = f"--replay_buffer_server_address={hosts.HUB_ADDRESS}:8008"
 
@@ -36,7 +44,7 @@ def test_by_default_no_port_can_be_reached_from_another_host(distrl, network):
     wait_for(lambda: reaches(stranger, hosts.HUB_ADDRESS, 8008), "the port opened on purpose")
 
 
-def test_a_kernel_that_cannot_confine_the_port_is_refused(distrl):
+def test_a_kernel_that_cannot_close_the_port_is_refused(distrl):
     service = installation.ready(None).folder
     (distrl.folder / "refuse.py").write_text(
         "import runpy, socket, sys\n"
@@ -51,7 +59,7 @@ def test_a_kernel_that_cannot_confine_the_port_is_refused(distrl):
     python.chmod(0o755)
     flags = (f"--reverb_port={ports.pick_free()}", "--reverb_env=old_kernel")
     last_line = distrl.start("replay", *flags).wait(2).stderr.splitlines()[-1]
-    assert "SO_BINDTODEVICE" in last_line and "--insecure_open_port" in last_line
+    assert "Cannot close port" in last_line and "--insecure_open_port" in last_line
 
 
 def test_only_the_key_lets_a_host_in_and_a_partition_changes_nothing(
@@ -66,8 +74,7 @@ def test_only_the_key_lets_a_host_in_and_a_partition_changes_nothing(
     distrl.start("actor", ADDRESS, "--cluster_key=other.key", prefix=far.prefix).refused(
         "different key"
     )
-    (private_port,) = listening_ports(network.hub) - {8008}
-    assert not reaches(far, hosts.HUB_ADDRESS, private_port)
+    assert listening_ports(network.hub) == {8008}
 
     actors = [
         distrl.start("actor", ADDRESS, f"--cluster_key={key}", prefix=host.prefix)
@@ -113,8 +120,8 @@ def test_the_gateway_passes_nothing_from_a_client_without_the_key(key, tmp_path)
     cluster_key.generate(other := str(tmp_path / "other.key"))
     port = ports.pick_free()
     with (
-        socket.create_server(("127.0.0.1", 0)) as inner,
-        tls.gateway(key, port, inner.getsockname()[1]),
+        same_user.private_socket() as (inner, path),
+        tls.gateway(key, port, path),
     ):
         for certificate in (None, other):
             context = ssl.create_default_context(cafile=key)
@@ -148,7 +155,7 @@ def test_a_key_is_refused_by_a_server_that_has_none(key):
     with server.serve((), network), connect(network) as connection:
         wait_for(connection.connected.is_set, "the server")
         with pytest.raises(FatalError, match="TLS"):
-            tls.check_access(key, f"127.0.0.1:{port}")
+            access.check(key, f"127.0.0.1:{port}")
 
 
 def test_a_client_refuses_a_server_that_holds_another_key(key, tmp_path):
@@ -158,3 +165,29 @@ def test_a_client_refuses_a_server_that_holds_another_key(key, tmp_path):
         wait_for(connection.connected.is_set, "the server")
         with pytest.raises(TimeoutError):
             Link(network.address, key)
+
+
+def test_another_user_of_the_machine_gets_nothing_from_the_server():
+    network = NetworkConfig(reverb_port=ports.pick_free())
+    with server.serve((), network) as own_address, connect(network) as connection:
+        wait_for(connection.connected.is_set, "the server")
+        assert access.check(None, network.address) == own_address
+        assert answer_to_another_user(network.port) == same_user.REFUSED
+        assert answer_to_another_user(own_address.removeprefix("unix:")) == b"PermissionError"
+        Link(network.address, None).close()  # The port itself serves its own user.
+
+
+def test_a_worker_does_not_obey_another_user_s_server():
+    port = ports.pick_free()
+    code = f"import socket; s = socket.create_server(('127.0.0.1', {port})); print(flush=True); "
+    code += "c = s.accept()[0]; c.recv(99); c.send(b'hello'); c.recv(1)"
+    with subprocess.Popen(**as_another_user(code), stdout=subprocess.PIPE) as stranger:
+        stranger.stdout.readline()
+        with pytest.raises(FatalError, match="belongs to another user"):
+            access.check(None, f"127.0.0.1:{port}")
+
+
+def test_a_port_that_was_opened_on_purpose_serves_its_own_machine_too():
+    network = NetworkConfig(reverb_port=ports.pick_free(), insecure_open_port=True)
+    with server.serve((), network), connect(network) as connection:
+        wait_for(connection.connected.is_set, "the server", secs=30)

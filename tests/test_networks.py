@@ -91,6 +91,7 @@ def test_every_weight_has_a_name_of_its_own_and_is_trained(run):
 
 def test_attention_reaches_exactly_memory_length_steps_back():
     policy = Run(CUE, network="transformer", memory_length=3, **SMALL).policy
+    policy.encoder.assign(Moments.of(np.array([[-1.0], [1.0]])))
 
     def log_probs(cue):
         state = tuple(tf.zeros([1, *spec.shape]) for spec in policy.state_spec)
@@ -175,7 +176,7 @@ def test_a_torso_refuses_keras_on_another_backend(distrl, monkeypatch):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"network": "cnn"}, "needs a Box of two or three axes"),
+        ({"network": "cnn"}, "needs a Box of two to four axes"),
         ({"torso": "tests.sample_tasks:torso"}, r"(?s)--torso=.* failed:.*sample_tasks\.py"),
         ({"torso": "tests.sample_tasks:nothing"}, "has no 'nothing'"),
         ({"torso": "tests.test_networks:no_layer"}, "makes a new Keras 3 layer"),
@@ -219,6 +220,7 @@ def test_numbers_past_the_cutoff_change_no_action_and_all_others_do(frames):
     settings = SMALL | {"observation_cutoff": 2, "frame_stack": frames, "use_previous_reward": True}
     del settings["memory_size"]
     policy = Run("Pendulum-v1", **settings).policy
+    policy.encoder.assign(Moments.of(np.array([[-1.0] * 4, [1.0] * 4])))
     numbers = np.eye(5, 4, dtype=np.float32)  # The last row is all zeros.
     state = tuple(tf.zeros([5, *spec.shape]) for spec in policy.state_spec)
     action = policy.step((numbers[:, :3], numbers[:, 3]), state, tf.zeros([5, 1])).action.numpy()

@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 import pytest
 
+from distrl.core.config import Config
 from distrl.core.progress import Progress
 from distrl.core.protocol import Outcome
 from distrl.replay import ports
@@ -127,7 +128,7 @@ def test_kernels_come_from_a_file_of_their_shape(distrl):
 
 def test_a_batch_that_cannot_fit_in_memory_is_refused_with_its_size(distrl):
     flags = ("--num_envs=8192", "--collect_sequence_length=4096", "--env_name=ALE/Pong-v5")
-    distrl.start_train(*flags).refused("33,554,432 steps is 441.", "this machine has")
+    distrl.start_train(*flags).refused("33,554,432 steps, which is 441.", "allows")
     assert not (distrl.root / "config.json").exists()
 
 
@@ -147,9 +148,10 @@ def test_stopping_exports_the_policy_that_was_saved_and_other_spaces_are_refused
 
 def test_success_that_is_only_reported_when_true_is_still_a_rate():
     def outcome(**final_info):
-        return Outcome({}, np.ones((2, 3)), final_info, {}, True)
+        return Outcome({}, np.zeros((2, 4)), final_info, {}, True)
 
-    progress = Progress({}, {}, [], None, np.empty((0, 2)), {}, {}, "")
+    config = Config.from_dict({"num_envs": 1, "minibatch_size": 64})
+    progress = Progress({}, {}, [], None, np.empty((0, 3)), {}, {}, "")
     for each in (outcome(), outcome(is_success=np.array([1, np.nan])), outcome(), outcome()):
-        progress = scores.with_episodes(progress, [each])
-    assert scores.metrics(progress, [])["final_info/is_success"] == 1 / 8
+        progress = scores.with_episodes(progress, [each], config)
+    assert scores.metrics(progress, [], 1)["final_info/is_success"] == 1 / 8

@@ -17,6 +17,7 @@ from distrl.ops.moments import Moments
 from distrl.policies import export, saved
 from distrl.policies.formats import FORMATS
 from distrl.policies.portable import Portable
+from distrl.policies.saved import LoadedPolicy
 from distrl.roles.rollout import Rollout
 from distrl.storage.destination import Destination
 from distrl.storage.files import LocalFolder
@@ -186,7 +187,7 @@ def test_an_export_has_the_specs_and_signatures_that_policy_saver_wrote(tmp_path
     assert len({(path / "policy_specs.pbtxt").read_text() for path in paths}) == 1
 
     ours, theirs = (tf.saved_model.load(str(path)) for path in paths)
-    assert ours.signatures.keys() == theirs.signatures.keys()
+    assert ours.signatures.keys() == {*theirs.signatures, "serving_default"}
     for name, expected in theirs.signatures.items():
         found = ours.signatures[name]
         assert found.structured_input_signature == expected.structured_input_signature
@@ -199,7 +200,7 @@ def test_an_export_has_the_specs_and_signatures_that_policy_saver_wrote(tmp_path
 @pytest.mark.parametrize("kind", FORMATS)
 def test_a_converted_model_acts_as_the_actor_did(exports, name, kind):
     exported, target = exports[name], FORMATS[kind]
-    graph = Portable(LocalFolder(str(exported.path)), target.batch_size)
+    graph = Portable(LoadedPolicy(LocalFolder(str(exported.path)), ""), target.batch_size)
     run = target.open(target.write(graph))
     assert graph.check(run) < 1e-4
 

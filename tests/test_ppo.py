@@ -1,3 +1,4 @@
+import contextlib
 import json
 import math
 import subprocess
@@ -81,7 +82,7 @@ def test_the_first_importance_ratio_is_one():
 
 
 def test_advantages_far_smaller_than_earlier_returns_are_not_scaled_up_to_one():
-    ppo = make()
+    ppo = make(normalize_rewards=False)
     batch = batch_from(ppo.policy)
 
     def spread(scale):
@@ -156,7 +157,7 @@ def replica_report(count, network):
     from distrl.launch.devices import open_devices
 
     settings = {"strategy": "mirrored", "num_replicas": count}
-    strategy = open_devices(Config.from_dict(SMALL | settings)).strategy
+    strategy = open_devices(contextlib.ExitStack(), Config.from_dict(SMALL | settings)).strategy
     with strategy.scope():
         ppo = make(network=network, train_sequence_length=4, discount_schedule="0.99")
     weights = weights_after_one_iteration(ppo, strategy)

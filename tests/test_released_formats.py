@@ -1,6 +1,7 @@
 """What a released distrl stored must open in every later one. Never regenerate `tests/data`."""
 
 import copy
+import json
 import pathlib
 import shutil
 
@@ -12,6 +13,7 @@ from distrl.core.policy import NamedVariables
 from distrl.policies import export
 from distrl.policies.formats import FORMATS
 from distrl.policies.portable import Portable
+from distrl.policies.saved import LoadedPolicy
 from distrl.reporting import groups, runs
 from distrl.storage import checkpoints, records, torso_names
 from distrl.storage.files import LocalFolder, open_folder
@@ -35,7 +37,9 @@ def test_a_stored_run_plays_and_resumes(distrl, stored):
     newest = checkpoints.load_newest(open_folder(str(stored)))
     assert newest.weights_sha256 == result["weights_sha256"]
     assert "mean return" in distrl.start("eval", f"--root_dir={distrl.root}").wait().stdout
-    output = distrl.train(f"--num_iterations={len(lines) + 2}").stdout
+    torso = json.loads((stored / "config.json").read_text()).get("torso")
+    named = [f"--torso={torso}"] if torso else []
+    output = distrl.train(f"--num_iterations={len(lines) + 2}", *named).stdout
     if (stored / "replay").exists():
         assert f"Replay resumes with {result['env_steps']} steps" in output
     assert distrl.lines()[:-2] == lines
@@ -70,7 +74,7 @@ def test_stored_exports_act_as_they_do_on_tensorflow_2_15():
 @pytest.mark.parametrize("kind", FORMATS)
 def test_a_stored_export_converts(stored, kind):
     target = FORMATS[kind]
-    graph = Portable(LocalFolder(str(stored / GREEDY)), target.batch_size)
+    graph = Portable(LoadedPolicy(LocalFolder(str(stored)), GREEDY), target.batch_size)
     assert graph.check(target.open(target.write(graph))) < 1e-5
 
 

@@ -149,7 +149,8 @@ def test_final_returns_leave_out_unfinished_runs_and_repeated_seeds(tmp_path):
     save(tmp_path / "b", [0, -20], seed=2)
     save(tmp_path / "c", [900], seed=3, finished=False)
     save(tmp_path / "d", [], seed=4, finished=False)
-    (tmp_path / "d/learner.lease").write_text(json.dumps({"renewed": time.time() + 600}))
+    holder = {"token": "t", "host": "far", "pid": 1, "process_table": "far"}
+    (tmp_path / "d/learner.lease").write_text(json.dumps(holder | {"renewed": time.time() + 600}))
     [row] = rows(tmp_path, "groups.csv")
     assert (row["seeds"], row["train_return_seeds"], row["train_return_mean"]) == (
         "4",

@@ -77,7 +77,7 @@ def test_rolling_out_leaks_no_memory():
         return sys.getallocatedblocks()
 
     before = blocks_after(200)
-    assert blocks_after(2000) - before < 500
+    assert blocks_after(2000) - before < 1000  # A leak would be a block a call, or more.
 
 
 def test_evaluation_gives_each_environment_its_share():

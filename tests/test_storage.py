@@ -28,7 +28,7 @@ def progress(iteration):
         policies={iteration - 1: weights, iteration: weights},
         shards=[{"physics": np.random.default_rng(0).normal(size=(2, 5))}, {}],
         observations=Moments.of(np.arange(6.0).reshape(3, 2)),
-        recent_episodes=np.ones((3, 2)),
+        recent_episodes=np.ones((3, 3)),
         recent_info={"is_success": np.ones(3)},
         fixed_settings={"seed": "1"},
         platform="here",
@@ -130,3 +130,33 @@ def test_a_lease_that_a_successor_has_given_back_is_still_lost(folder):
         folder.remove(lease.LEASE)
         with pytest.raises(DistrlError, match="taken over"):
             held.verify()
+
+
+@pytest.mark.parametrize("text", [b"{}", b'{"token": "t", "ho', b""])
+def test_a_damaged_lease_is_free_only_once_it_has_stopped_changing(folder, monkeypatch, text):
+    monkeypatch.setattr(lease, "EXPIRY_SECS", 0.6)
+    folder.write(lease.LEASE, text)
+    threading.Timer(0.1, folder.write, [lease.LEASE, text + b" "]).start()
+    with pytest.raises(FatalError, match="in use by an unknown learner"):
+        lease.require_free(folder)
+    with lease.Lease(folder, "address"):
+        assert len(folder.read(lease.LEASE)) == 1024
+
+
+def test_an_outage_is_not_taken_for_an_empty_folder(tmp_path, monkeypatch):
+    import tensorflow as tf
+
+    def unavailable(path):
+        raise tf.errors.UnavailableError(None, None, "the store is down")
+
+    monkeypatch.setattr(tf.io.gfile, "isdir", lambda path: False)
+    monkeypatch.setattr(tf.io.gfile, "exists", unavailable)
+    with pytest.raises(DistrlError, match="the store is down"):
+        open_folder(f"file://{tmp_path}").names_in("checkpoints")
+
+
+def test_a_store_is_appended_to_less_often_as_its_files_grow(tmp_path):
+    folder = open_folder(f"file://{tmp_path}")
+    assert folder.may_append()
+    folder.append("metrics.jsonl", bytes(10_000_000))
+    assert not folder.may_append()

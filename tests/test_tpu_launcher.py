@@ -134,6 +134,15 @@ def test_preemption_while_installing_or_training_resumes_the_same_command_on_a_n
     assert (cloud.count("create"), cloud.count("delete"), cloud.has_vm) == (4, 3, False)
 
 
+@pytest.mark.parametrize(("last_state", "vms"), [("READY", 1), ("UNKNOWN", 2)])
+def test_a_vm_under_repair_is_waited_for_and_replaced_if_the_repair_fails(cloud, last_state, vms):
+    states = ["REPAIRING"] * 4 + [last_state]
+    output = cloud.launch(script={"train": ["preempt"], "state": states})
+
+    assert "distrl is repairing" in output
+    assert (len(cloud.calls("train")), cloud.count("create"), cloud.has_vm) == (2, vms, False)
+
+
 def test_a_dropped_connection_or_a_reboot_does_not_cost_the_vm(cloud):
     script = {"repeat python3": [True] * 2, "ssh": [None, None, None, "reset"], "train": ["vanish"]}
     output = cloud.launch(script=script | {"delete": ["another operation is running"]})

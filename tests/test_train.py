@@ -34,7 +34,9 @@ def events(folder):
 
 
 def test_the_console_says_what_matters_and_nothing_else(finished_run):
-    first, preset, *progress, summary, policy = finished_run.first.stdout.splitlines()
+    lines = [x for x in finished_run.first.stdout.splitlines() if "scored higher" not in x]
+    first, reading, preset, *progress, summary, policy = lines
+    assert reading == "Reading observation as 11 numbers, normalized."
     assert preset.startswith("Preset hopper, under your flags: --")
     assert all(word in first for word in ("CPU", "mujoco.batch", "batch 128", "19,200 steps"))
     assert all(re.match(r" *\d+% [\d,]+ steps  return", line) for line in progress)

@@ -8,8 +8,9 @@ from distrl.core import protocol
 from distrl.core.config import Config
 from distrl.core.errors import FatalError
 from distrl.core.policy import NamedVariables
-from distrl.launch import workers
+from distrl.launch import tasks
 from distrl.monitoring.video import Video
+from distrl.roles.evaluator import Evaluator
 from distrl.storage.files import LocalFolder
 
 
@@ -41,11 +42,12 @@ def read(path):
 def test_evaluations_are_recorded_and_score_the_same(tmp_path):
     def returns(**settings):
         config = Config.from_dict({"env_name": "tests.test_video:Dawn", **settings})
-        task, watchdog = workers.load_task(config, evaluation=True)
-        evaluator = workers.make_evaluator(config, task, LocalFolder(str(tmp_path)), watchdog)
-        weights = NamedVariables(algorithms.build(config, task).policy.variables).read()
+        task, watchdog = tasks.load(config, evaluation=True)
+        algorithm, folder = algorithms.build(config, task), LocalFolder(str(tmp_path))
+        evaluator = Evaluator(task, algorithm, folder, watchdog, filmed=tasks.filmed(config, {}))
+        weights = NamedVariables(algorithm.policy.variables).read()
         for steps in (0, 100):
-            review = protocol.Review("", 1, steps, 1, export=False, episodes=3, final=False)
+            review = protocol.Review("", 1, steps, 1, episodes=3, final=False)
             yield evaluator.review(review, protocol.pack(weights)).returns
 
     assert [*returns()] == [*returns(eval_video=True)]

@@ -12,7 +12,7 @@ from distrl.core.importing import import_object
 
 
 def build(config: Config, task: Task) -> Algorithm:
-    """The algorithm that `config` describes, untrained."""
+    """The algorithm that `config` describes, untrained. It makes no environment."""
     flag, entry = f"--algorithm={config.algorithm}", catalog.ALGORITHMS.get(config.algorithm)
     kind = import_object(f"{__name__}.{entry.path}" if entry else config.algorithm, flag)
     if not (isinstance(kind, type) and issubclass(kind, Algorithm)):

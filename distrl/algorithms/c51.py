@@ -28,5 +28,4 @@ class C51(DQN):
         return -tf.reduce_sum(target * tf.nn.log_softmax(atoms), axis=1)
 
     def _support(self) -> tf.Tensor:
-        ends = (self.settings.min_q_value, self.settings.max_q_value)
-        return tf.constant(np.linspace(*ends, self.num_atoms), tf.float32)
+        return tf.constant(np.linspace(*self.settings.q_range, self.num_atoms), tf.float32)

@@ -55,7 +55,8 @@ class CriticLearning(QLearning):
     def critic_loss(self, batch: Transitions, scheduled: Tensors) -> Loss:
         values, target = self._values_and_target(batch)
         errors = tf.add_n([tf.square(value - target) for value in values]) / len(values)
-        return tf.reduce_mean(batch.weight * errors), {"q_value": tf.reduce_mean(values[0])}
+        q_value = tf.reduce_mean(values[0]) * self.reward_scale.value
+        return tf.reduce_mean(batch.weight * errors), {"q_value": q_value}
 
     def surprise(self, transitions: Transitions) -> tf.Tensor:
         values, target = self._values_and_target(self.samples(transitions, tf.constant([0, 0])))

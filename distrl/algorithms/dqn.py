@@ -63,7 +63,7 @@ class DQN(QLearning):
     def loss(self, batch: Transitions, scheduled: Tensors) -> Loss:
         atoms, next_atoms = self._atoms(batch)
         loss = tf.reduce_mean(batch.weight * self.errors(atoms, next_atoms, batch))
-        return loss, {"q_value": tf.reduce_mean(self.values(atoms))}
+        return loss, {"q_value": tf.reduce_mean(self.values(atoms)) * self.reward_scale.value}
 
     def surprise(self, transitions: Transitions) -> tf.Tensor:
         value, next_value = map(self.values, self._atoms(transitions))

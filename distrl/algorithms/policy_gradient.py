@@ -1,8 +1,8 @@
 """What all algorithms share that train a stochastic policy beside a state-value network.
 
-Time limits bootstrap from the episode's true final observation. Observations and value targets are
-normalized. The observation statistics change only after an update, so that without policy lag the
-first importance ratio is 1.
+Time limits bootstrap from the episode's true final observation. Observations, rewards and value
+targets are normalized. After the first round, the observation statistics change only between an
+update and the next collection, so that without policy lag the first importance ratio is 1.
 """
 
 import abc
@@ -12,11 +12,11 @@ import tensorflow as tf
 
 from distrl.core.algorithm import Algorithm, Loss, Tensors
 from distrl.core.config import Config
-from distrl.core.environment import Arrays
 from distrl.core.learning_config import ActorCriticConfig
 from distrl.core.sequence import Sequence
 from distrl.core.spaces import Spaces
 from distrl.networks.layers import Initializer
+from distrl.networks.reward_scale import RewardScale
 from distrl.ops.distributions import Distribution
 from distrl.ops.loops import merged
 from distrl.ops.moments import Moments
@@ -26,7 +26,7 @@ from distrl.policies.stochastic import StochasticPolicy
 
 
 class Prepared(NamedTuple):
-    batch: Sequence
+    batch: Sequence  # Its rewards, like the values, are in units of the `reward_scale`.
     pieces: Pieces
     value: tf.Tensor  # [T, B]
     final_value: tf.Tensor  # [T, B], of `batch.final_observation`.
@@ -61,7 +61,9 @@ class PolicyGradient(Algorithm):
             spaces, config.model, settings.initial_action_std, config.train_length, self.initializer
         )
         self.policy, self.value = self.model.policy, self.model.value
-        self.network_variables = list(self.model.variables)
+        # The value network follows any later change in the rewards' size.
+        self.reward_scale = RewardScale(enabled=settings.scales_rewards, follows=False)
+        self.network_variables = [*self.model.variables, *self.reward_scale.variables]
         self.schedules = {
             "learning_rate": config.rate_schedule(),
             "entropy_weight": config.schedule("entropy_schedule", settings.entropy_regularization),
@@ -86,6 +88,7 @@ class PolicyGradient(Algorithm):
         )
 
     def prepare(self, batch: Sequence) -> tuple[tuple[Prepared, Samples], Tensors]:
+        batch = batch._replace(reward=self.reward_scale.scaled(batch.reward, self.pooled))
         pieces, final_value = self.model.read(batch)
         value = self.model.values(pieces, batch.reward.shape)
         prepared = Prepared(batch, pieces, value, final_value)
@@ -97,9 +100,9 @@ class PolicyGradient(Algorithm):
         )
         return (prepared, self._samples(prepared, advantage, target)), {
             "explained_variance": 1 - unexplained,
-            "advantages": advantage,
-            "returns": target,
-            "values": value,
+            "advantages": advantage * self.reward_scale.value,
+            "returns": target * self.reward_scale.value,
+            "values": value * self.reward_scale.value,
         }
 
     def samples(self, prepared: tuple[Prepared, Samples], seed: tf.Tensor) -> Samples:
@@ -120,9 +123,9 @@ class PolicyGradient(Algorithm):
         return loss - scheduled["entropy_weight"] * entropy, metrics | parts
 
     def final_values(self, batch: Sequence) -> tf.Tensor:
-        return self.model.read(batch)[1]
+        return self.model.read(batch)[1] * self.reward_scale.value_or(0.0)
 
-    def after_update(self, observations: Moments, metrics: Arrays) -> None:
+    def normalize_with(self, observations: Moments) -> None:
         self.policy.encoder.assign(observations)
 
     def _samples(self, prepared: Prepared, advantage: tf.Tensor, target: tf.Tensor) -> Samples:

@@ -1,7 +1,7 @@
 """What all algorithms share that learn action values from replay.
 
-Observations are normalized. Returns cover `n_step` rewards, or fewer where the episode or the
-stored sequence ends sooner, and time limits bootstrap from the episode's true final observation.
+Observations and rewards are normalized. Returns cover `n_step` rewards, or fewer where the episode
+or the stored sequence ends sooner, and time limits bootstrap from its true final observation.
 """
 
 import abc
@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from distrl.core.algorithm import Algorithm, Tensors
 from distrl.core.config import Config
-from distrl.core.environment import Arrays
 from distrl.core.errors import FatalError
 from distrl.core.learning_config import QConfig
 from distrl.core.policy import State, cleared
@@ -19,6 +18,7 @@ from distrl.core.sequence import Sequence
 from distrl.core.spaces import Spaces
 from distrl.networks.encoder import Encoder, Features
 from distrl.networks.layers import Initializer
+from distrl.networks.reward_scale import RewardScale
 from distrl.ops.loops import each, merged, scan, split
 from distrl.ops.moments import Moments
 from distrl.ops.returns import Outcomes, n_step_returns
@@ -50,7 +50,12 @@ class QLearning(Algorithm):
             )
         self.settings = config.learning_as(QConfig)
         self.encoder, self.initializer = Encoder(spaces, config.model), Initializer.of(config)
+        self.reward_scale = RewardScale(enabled=self.settings.scales_rewards, follows=True)
         self.schedules = {"learning_rate": config.rate_schedule()}
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        return [*super().variables, *self.reward_scale.variables]
 
     @abc.abstractmethod
     def surprise(self, transitions: Transitions) -> tf.Tensor:
@@ -58,6 +63,7 @@ class QLearning(Algorithm):
 
     def prepare(self, batch: Sequence) -> tuple[Transitions, Tensors]:
         discount = float(self.settings.discount_factor)
+        batch = batch._replace(reward=self.reward_scale.scaled(batch.reward, self.pooled))
         returns = n_step_returns(Outcomes.of(batch), discount, self.settings.n_step)
         features, following = self._features(batch)
         transitions = Transitions(
@@ -68,7 +74,7 @@ class QLearning(Algorithm):
             each(returns.at_last, following),
             weight=tf.broadcast_to(batch.weight[0], batch.reward.shape),
         )
-        return each(merged, transitions), {"returns": returns.reward}
+        return each(merged, transitions), {"returns": returns.reward * self.reward_scale.value}
 
     def samples(self, prepared: Transitions, seed: tf.Tensor) -> Transitions:
         return prepared
@@ -79,7 +85,7 @@ class QLearning(Algorithm):
         by_step = split(self.surprise(prepared), [self.config.collect_sequence_length, -1])
         return {"priorities": tf.reduce_mean(by_step, axis=0)}
 
-    def after_update(self, observations: Moments, metrics: Arrays) -> None:
+    def normalize_with(self, observations: Moments) -> None:
         self.encoder.assign(observations)
 
     def _features(self, batch: Sequence) -> tuple[Features, Features]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from distrl.core.errors import FatalError
-from distrl.core.spaces import MASK, Leaf, Leaves
+from distrl.core.spaces import MASK, Leaf, Leaves, in_order
 from distrl.storage.files import open_folder
 from distrl.storage.records import EXPORTS
 
@@ -129,8 +129,8 @@ def _parts(structure: Any, value: Any, name: str) -> Iterator[Any]:
         yield value
     elif isinstance(structure, dict):
         if not isinstance(value, Mapping) or value.keys() != structure.keys():
-            raise _unlike(name, f"a dict of {sorted(structure)}", value)
-        for key in sorted(structure):
+            raise _unlike(name, f"a dict of {in_order(structure)}", value)
+        for key in in_order(structure):
             yield from _parts(structure[key], value[key], f"{name}/{key}")
     elif not isinstance(value, tuple | list) or len(value) != len(structure):
         raise _unlike(name, f"a tuple of {len(structure)}", value)

@@ -23,6 +23,7 @@ class Result:
     exactly_repeatable: bool
     not_repeatable_because: tuple[str, ...]
     platform: str
+    learner_device: str = "CPU"  # Or GPU or TPU.
     shard_rounds_by_actor: Mapping[str, int] = dataclasses.field(hash=False)
 
 

@@ -10,7 +10,7 @@ from distrl.core import handover
 from distrl.core.channel import Channel, Message
 from distrl.core.errors import DistrlError
 from distrl.launch import child, process
-from distrl.storage import records
+from distrl.storage import records, results
 from distrl.storage.files import open_folder
 
 _MAX_ERROR_CHARACTERS = 20_000  # It must fit in one message.
@@ -34,6 +34,6 @@ def main() -> None:
 
 def _result(root_dir: str) -> Message:
     folder = open_folder(root_dir)
-    if (result := records.read_json(folder, records.RESULT)) is None:
+    if (result := results.read(folder)) is None:
         raise DistrlError(f"The run ended, but {folder.path(records.RESULT)} is missing.")
     return result | {"root_dir": folder.root, "policy_dir": folder.path(records.EXPORTS["greedy"])}

@@ -24,6 +24,9 @@ class Options:
         20.0, "Seconds of video at which an episode is cut.", above=0, at_most=1e6
     )
     eval_env_kwargs: dict[str, Any] | None = setting(None, "Arguments to change, as JSON.")
+    env_name: str | None = setting(
+        None, "The environment, if not the run's or if the run is someone else's."
+    )
 
 
 def main(given: Given) -> None:

@@ -90,6 +90,12 @@ class Algorithm(abc.ABC):
         """[T, B], of the observations that cut episodes end on. For whole-episode returns."""
         raise NotImplementedError
 
-    @abc.abstractmethod
+    def normalize_with(self, observations: Moments) -> None:  # noqa: B027 - Optional.
+        """Takes statistics of observations: none as a run begins, and then all so far.
+
+        Those of the first round come before the first update, and later ones after each.
+        """
+
     def after_update(self, observations: Moments, metrics: Arrays) -> None:
         """Ends every iteration, with the statistics of all observations so far."""
+        self.normalize_with(observations)

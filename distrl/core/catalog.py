@@ -20,9 +20,11 @@ _PPO = Entry("ppo:PPO", configs.PPOConfig, {}).but(
     optimizer="soap", initializer="small_orthogonal", lambda_value=0.9
 )
 
-_ONE_STEP = {"minibatch_size": None, "policy_save_interval": 2_000, "eval_interval": 2_000}
+# Without PPO's many updates noise hardly shrinks, and clipped noise pushes the mean off its target.
+_LITTLE_NOISE = {"initial_action_std": 0.3}
+_ONE_STEP: dict[str, Any] = {"minibatch_size": None, "policy_save_interval": 2_000}
 _ONE_STEP |= {"summary_interval": 40, "collect_sequence_length": 16}
-_A2C = Entry("a2c:A2C", configs.A2CConfig, _ONE_STEP).but(
+_A2C = Entry("a2c:A2C", configs.A2CConfig, _ONE_STEP | _LITTLE_NOISE).but(
     learning_rate=2e-3, value_learning_rate=1e-3, value_updates=8
 )
 _IMPALA = Entry("impala:Impala", configs.ImpalaConfig, _A2C.defaults, ("advantage", "n_step"))
@@ -34,10 +36,11 @@ _REPLAY: dict[str, Any] = {
 }
 _REPLAY |= {"policy_lag": 1, "gradient_clipping": 10.0}
 _AWR = _REPLAY | {"replay_capacity": 20_000, "samples_per_insert": 8.0, "entropy_regularization": 0}
+_AWR |= _LITTLE_NOISE
 
 _NO_MEMORY = ("memory_size", "memory_layers", "memory_length", "attention_heads", "share_torso")
-_Q = _REPLAY | {"activation": "relu", "eval_interval": 10_000}
-_DISCRETE = _Q | {"minibatch_size": 64, "samples_per_insert": 16.0}
+_Q = _REPLAY | {"activation": "relu"}
+_DISCRETE = _Q | {"minibatch_size": 64, "samples_per_insert": 16.0, "decay_learning_rate": True}
 _NO_ACTOR = (*_NO_MEMORY, "actor_fc_layers", "shared_fc_layers")
 _DQN = Entry("dqn:DQN", configs.DQNConfig, _DISCRETE, _NO_ACTOR)
 

@@ -92,7 +92,9 @@ class Config:
     policy_save_interval: int = setting(
         5_000, "Train steps between exports; 0 is first and last only.", at_least=0, rare=True
     )
-    eval_interval: int = setting(20_000, "Train steps between evaluations; 0 is off.", at_least=0)
+    eval_interval: int | None = setting(
+        None, "Train steps between evaluations; 0 is off. Unset: about ten a run.", at_least=0
+    )
     eval_episodes: int = setting(10, "Episodes per evaluation.", at_least=1)
     eval_video: bool = setting(False, "Record an episode at each evaluation.", rare=True)
     summary_interval: int = setting(
@@ -186,9 +188,9 @@ class Config:
         return Schedule.parse(text, self.final_env_steps, name)
 
     def rate_schedule(self, name: str = "learning_rate", *, decays: bool = True) -> Schedule:
-        """Without a schedule, a rate decays to 0 at the end of the budget, except with replay."""
+        """Without a schedule, a rate decays to 0 at the budget's end, if the algorithm's do."""
         rate = getattr(self.learning, name)
-        plain = f"linear({rate}, 0)" if decays and not self.replays else rate
+        plain = f"linear({rate}, 0)" if decays and self.learning.rate_decays else rate
         return self.schedule(f"{name}_schedule", plain)
 
     @property

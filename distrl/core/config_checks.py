@@ -19,7 +19,7 @@ def check(config: "Config") -> None:
                 raise FatalError(f"--{name} must be at most 1, and may reach {ceiling:g}.")
     if config.total_env_steps and config.num_iterations:
         raise FatalError("Give --total_env_steps or --num_iterations, not both.")
-    if config.eval_video and not config.eval_interval:
+    if config.eval_video and config.eval_interval == 0:
         raise FatalError("--eval_video needs evaluations, which --eval_interval=0 turns off.")
     if config.tpu and config.strategy != "tpu":
         raise FatalError(f"--tpu needs --strategy=tpu, not {config.strategy}.")

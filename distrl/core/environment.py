@@ -10,6 +10,9 @@ from distrl.core.spaces import Leaves, Spaces
 
 type Arrays = dict[str, np.ndarray]
 
+# An entry of `Step.info`. Where it is 1 the physics blew up, and the rest of that step is void.
+DIVERGED = "simulation_diverged"
+
 
 class Step(NamedTuple):
     """What followed an action in each of B environments, before any reset.
@@ -40,7 +43,8 @@ class Environments(Protocol):
     def save(self) -> Arrays:
         """All that `restore` needs to go on in another process; empty if that cannot be done."""
 
-    def restore(self, state: Arrays) -> None: ...
+    def restore(self, state: Arrays) -> list[str] | None:
+        """Returns any reasons why they may not go on as they would have."""
 
     def render(self) -> np.ndarray:
         """The first environment, as uint8 [height, width, 3]. Needs a task loaded to render."""
@@ -64,3 +68,6 @@ class Task:
     # What this kind of task is usually trained with, where the settings leave it open.
     frame_stack: int = 1
     reward_clip: float = 0.0
+    keeps_precision: bool = False  # Observations are not made float32, as training makes them.
+    is_builtin: bool = False  # distrl's own simulator steps it, so it needs no trial.
+    normalizing_wrapper: str | None = None  # One whose statistics an export would lack.

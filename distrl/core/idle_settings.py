@@ -5,7 +5,7 @@ from typing import Any
 
 from distrl.core.config import Config
 from distrl.core.errors import FatalError
-from distrl.core.learning_config import A2CConfig, PPOConfig, QConfig
+from distrl.core.learning_config import SCHEDULES, A2CConfig, PPOConfig, QConfig
 
 
 def refuse(config: Config, given: dict[str, Any]) -> None:
@@ -21,6 +21,11 @@ def refuse(config: Config, given: dict[str, Any]) -> None:
 
 def _idle(config: Config) -> Iterator[tuple[str, str]]:
     learning = config.learning
+    for plain, schedule in SCHEDULES.items():
+        if getattr(learning, schedule, None):
+            yield plain, f"--{schedule}=none"
+    if learning.learning_rate_schedule:
+        yield "decay_learning_rate", "--learning_rate_schedule=none"
     if not config.model.has_memory:
         for name in ("memory_size", "memory_layers", "train_sequence_length"):
             yield name, "--network=lstm or transformer"
@@ -37,8 +42,6 @@ def _idle(config: Config) -> Iterator[tuple[str, str]]:
     if isinstance(learning, PPOConfig):
         if not (learning.use_gae and learning.use_td_lambda_return):
             yield "value_lambda", "--use_gae and --use_td_lambda_return"
-        if learning.discount_schedule:
-            yield "discount_factor", "--discount_schedule=none"
         if learning.advantage_floor and not learning.normalize_advantages:
             yield "advantage_floor", "--normalize_advantages"
     if isinstance(learning, QConfig) and not learning.priority_exponent:

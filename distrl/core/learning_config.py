@@ -7,6 +7,14 @@ from distrl.core.errors import FatalError
 from distrl.core.settings import setting
 
 USUAL_TRAIN_LENGTH = 32
+# The settings that a schedule can take the place of, and its name.
+SCHEDULES = {
+    "learning_rate": "learning_rate_schedule",
+    "value_learning_rate": "value_learning_rate_schedule",
+    "entropy_regularization": "entropy_schedule",
+    "discount_factor": "discount_schedule",
+    "importance_ratio_clipping": "clip_schedule",
+}
 _FRACTION = {"at_least": 0, "at_most": 1}
 _OPTIMIZERS = ("adam", "adamw", "soap", "rmsprop", "sgd", "momentum")
 _OPTIMIZER = {"choices": _OPTIMIZERS, "fixed": True, "rare": True}
@@ -25,6 +33,9 @@ class LearningConfig:
     discount_factor: float = setting(0.99, "Discount per step.", **_FRACTION)
     gradient_clipping: float | None = setting(
         0.5, "Gradient norm limit; 0 is off.", at_least=0, rare=True
+    )
+    normalize_rewards: bool = setting(
+        True, "Learn from rewards divided by their usual size.", fixed=True, rare=True
     )
 
     def __post_init__(self) -> None:
@@ -56,6 +67,14 @@ class LearningConfig:
     def whole_episodes(self) -> bool:
         return False
 
+    @property
+    def scales_rewards(self) -> bool:
+        return self.normalize_rewards
+
+    @property
+    def rate_decays(self) -> bool:
+        return True
+
 
 @dataclasses.dataclass(frozen=True)
 class ActorCriticConfig(LearningConfig):
@@ -66,7 +85,7 @@ class ActorCriticConfig(LearningConfig):
     normalize_advantages: bool = setting(True, "To mean 0 and spread 1 in each batch.", rare=True)
     initial_action_std: float | None = setting(
         None,
-        "First noise, in half action ranges. Unset: 1.1/sqrt(actions).",
+        "First noise, in half action ranges. None: 1.1/sqrt(actions).",
         above=0,
         fixed=True,
         rare=True,
@@ -168,6 +187,13 @@ class ReplayConfig(LearningConfig):
     learning_rate: float = setting(1e-3, "The optimizers' rate.", above=0)
     samples_per_insert: float = setting(32.0, "Steps trained on per step collected.", above=0)
     initial_collect_steps: int = setting(1_000, "Env steps before training starts.", at_least=0)
+    decay_learning_rate: bool = setting(
+        False, "Lower the rate to 0 at the end of the budget.", rare=True
+    )
+
+    @property
+    def rate_decays(self) -> bool:
+        return self.decay_learning_rate
 
     @property
     def samples_per_step(self) -> float:
@@ -218,13 +244,25 @@ class QRDQNConfig(DQNConfig):
 
 @dataclasses.dataclass(frozen=True)
 class C51Config(QRDQNConfig):
-    min_q_value: float = setting(-100.0, "The lowest of those points.", fixed=True)
-    max_q_value: float = setting(100.0, "The highest.", fixed=True)
+    min_q_value: float | None = setting(
+        None, "The lowest of those points. Unset: -100 usual rewards.", fixed=True
+    )
+    max_q_value: float | None = setting(None, "The highest. Unset: 100 of them.", fixed=True)
+
+    @property
+    def q_range(self) -> tuple[float, float]:
+        low, high = self.min_q_value, self.max_q_value
+        return -100.0 if low is None else low, 100.0 if high is None else high
+
+    @property
+    def scales_rewards(self) -> bool:
+        """A range that the user gives is in the environment's units."""
+        return self.normalize_rewards and self.min_q_value is None and self.max_q_value is None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.min_q_value >= self.max_q_value:
-            raise FatalError(f"--min_q_value must be below --max_q_value={self.max_q_value}.")
+        if self.q_range[0] >= self.q_range[1]:
+            raise FatalError(f"--min_q_value must be below --max_q_value={self.q_range[1]}.")
 
 
 @dataclasses.dataclass(frozen=True)

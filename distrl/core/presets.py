@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from distrl.core import learning_config
 from distrl.core.env_config import EnvConfig
+from distrl.core.learning_config import PPOConfig
 
 type Values = dict[str, Any]
 
@@ -100,12 +102,7 @@ _SCHULMAN17: Values = {
     "recompute_advantages": False,
 }
 
-SCHEDULES = {
-    "learning_rate": "learning_rate_schedule",
-    "entropy_regularization": "entropy_schedule",
-    "discount_factor": "discount_schedule",
-    "importance_ratio_clipping": "clip_schedule",
-}
+SCHEDULES = {k: v for k, v in learning_config.SCHEDULES.items() if hasattr(PPOConfig, k)}
 
 
 def _name_for(env_name: str) -> str:

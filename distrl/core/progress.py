@@ -9,8 +9,6 @@ import numpy as np
 from distrl.core.environment import Arrays
 from distrl.ops.moments import Moments
 
-RECENT_EPISODES = 100
-
 
 def sha256(arrays: Arrays) -> bytes:
     """Of their bytes, in order of name."""
@@ -25,11 +23,14 @@ class Progress:
     policies: dict[int, Arrays]  # By version: those that rounds still to come are collected with.
     shards: list[Arrays]  # Each shard's state after its last trained round; empty if it has none.
     observations: Moments
-    recent_episodes: np.ndarray  # [up to RECENT_EPISODES, 2]: return and length, oldest first.
-    recent_info: Arrays  # Likewise, each `info` entry's values at the ends of episodes.
+    # [N, 3]: the return, length and environment of each one's last few episodes, oldest first.
+    recent_episodes: np.ndarray
+    recent_info: Arrays  # Each [N]: an `info` entry at the ends of those, or NaN.
     fixed_settings: dict[str, str]
     platform: str  # What the run began on.
     feed: Arrays = dataclasses.field(default_factory=dict)  # See `roles.feeds`.
+    spaces: Arrays = dataclasses.field(default_factory=dict)  # See `core.space_codec`.
+    code: dict[str, str] = dataclasses.field(default_factory=dict)  # See `importing.code_digests`.
     iteration: int = 0
     env_steps: int = 0
     train_steps: int = 0
@@ -48,18 +49,6 @@ class Progress:
         return self.policies[self.iteration]
 
     @property
-    def train_return(self) -> float | None:
-        return self._recent_mean(0)
-
-    @property
-    def train_episode_length(self) -> float | None:
-        return self._recent_mean(1)
-
-    @property
     def weights_sha256(self) -> str:
         """Of the policy's variables, normalizer included."""
         return sha256(self.policy).hex()
-
-    def _recent_mean(self, column: int) -> float | None:
-        values = self.recent_episodes[:, column]
-        return float(values.mean()) if len(values) else None

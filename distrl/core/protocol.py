@@ -29,6 +29,7 @@ class Bulletin:
     root_dir: str
     spaces: str
     tables: list[Any]  # A `ReplaySpec`.
+    readings: dict[str, Any] = dataclasses.field(default_factory=dict)  # Of the spaces.
     incarnation: str = ""  # New each time a learner starts.
     beat: int = 0
     mailboxes: dict[str, str] = dataclasses.field(default_factory=dict)  # By worker id.
@@ -42,10 +43,12 @@ class Heartbeat:
     """A worker's request to join, and then its sign of life."""
 
     run_id: str
+    incarnation: str  # Of the learner whose settings it has taken.
     worker_id: str  # New each time a worker starts.
     name: str  # Kept by a worker that `distrl train` restarts.
     role: str
     platform: str
+    code: dict[str, str]  # See `importing.code_digests`.
     mailbox: str | None  # The one it last read, which it would like to keep.
     idle_secs: float
 
@@ -80,18 +83,19 @@ class Order(Mail):
     round: int
     version: int
     exploration: list[float]  # An `Exploration`.
+    release: bool = False  # Close the shard before answering, as another actor is to open it.
 
 
 @dataclasses.dataclass(frozen=True)
 class Review(Mail):
-    """Export and evaluate a policy. Payload: its variables."""
+    """Export a policy, or else evaluate it. Payload: its variables."""
 
     iteration: int
     env_steps: int
     train_steps: int
-    export: bool
-    episodes: int  # 0 for no evaluation.
+    episodes: int  # 0 to export.
     final: bool
+    longest_episode: int = 0  # Steps of the longest recent one in training.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,6 +107,7 @@ class Verdict:
     returns: list[float]
     lengths: list[int]
     info: dict[str, float]  # Metrics from the environments' `info`.
+    cut_episodes: int = 0  # Those with no time limit that had not ended when scoring stopped.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,25 +134,29 @@ class Outcome(NamedTuple):
     """What a round did to a shard. It travels with the sequence."""
 
     state: Arrays  # To go on from; empty if the environments cannot be saved.
-    episodes: np.ndarray  # [N, 3]: last step in the round, return and length of those that ended.
+    episodes: np.ndarray  # [N, 4]: last step, return, length and environment of those that ended.
     final_info: Arrays  # Each [N]: the `info` entries at those ends, NaN where there was none.
     info: Arrays  # Each [2]: an entry's sum over the round, and how many steps had it.
     continued: bool  # False if the round began with new episodes.
+    notes: tuple[str, ...] = ()  # Why the same command might have given another round.
 
     def encode(self) -> bytes:
         groups = {"state": self.state, "final_info": self.final_info, "info": self.info}
         arrays = {f"{group}/{name}": a for group in groups for name, a in groups[group].items()}
+        if self.notes:
+            arrays["notes"] = np.frombuffer(json.dumps(self.notes).encode(), np.uint8)
         return pack(arrays | {"episodes": self.episodes, "continued": np.array(self.continued)})
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
         arrays = unpack(data)
         episodes, continued = arrays.pop("episodes"), bool(arrays.pop("continued"))
+        notes = tuple(json.loads(arrays.pop("notes").tobytes())) if "notes" in arrays else ()
         groups: dict[str, Arrays] = {"state": {}, "final_info": {}, "info": {}}
         for key in sorted(arrays):
             group, _, name = key.partition("/")
             groups[group][name] = arrays[key]
-        return cls(episodes=episodes, continued=continued, **groups)
+        return cls(episodes=episodes, continued=continued, notes=notes, **groups)
 
 
 _KINDS = {

@@ -2,8 +2,10 @@
 
 from typing import Any
 
-from distrl.core.config import Config
+from distrl.core import catalog, presets
+from distrl.core.config import SETTINGS, Config
 from distrl.core.errors import FatalError
+from distrl.core.learning_config import SCHEDULES
 
 
 class SettingIsFixed(FatalError):
@@ -29,5 +31,22 @@ def resumed_with(config: Config, given: dict[str, Any]) -> Config:
         replaced |= {"total_env_steps", "num_iterations"}
     if given.get("strategy", "tpu" if given.get("tpu") else config.strategy) != config.strategy:
         replaced |= {"strategy", "num_replicas", "tpu"}
+    replaced |= {SCHEDULES[plain] for plain in SCHEDULES.keys() & given}
+    replaced |= _left_to_follow(saved, given)
     kept = {name: value for name, value in saved.items() if name not in replaced}
     return config.from_dict(kept | given)
+
+
+def _left_to_follow(saved: dict[str, Any], given: dict[str, Any]) -> set[str]:
+    """Saved settings that only followed another, which changes. They follow it as in a new run."""
+    changed = {name for name, value in given.items() if saved.get(name, value) != value}
+    followers = set()
+    if "target_update_period" in changed:
+        defaults = catalog.entry_for(saved).defaults
+        usual = defaults.get("target_update_tau", SETTINGS["target_update_tau"].default)
+        if saved["target_update_tau"] == (1.0 if saved["target_update_period"] > 1 else usual):
+            followers.add("target_update_tau")
+    preset = presets.PRESETS.get(saved["preset"], {})
+    if "lambda_value" in changed and saved.get("value_lambda") == preset.get("value_lambda"):
+        followers.add("value_lambda")
+    return followers

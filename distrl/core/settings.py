@@ -46,6 +46,8 @@ class Setting:
                     value = tuple(map(_integer, text.strip("()[] ").replace(",", " ").split()))
                 elif self.optional and not text:
                     value = None
+                elif self.kind is bool:
+                    value = json.loads(text)
                 elif self.kind is dict:
                     value = json.loads(text) or None
                 elif self.kind is not str:

@@ -3,19 +3,38 @@
 Inside distrl a nested value is a flat tuple of arrays, its *leaves*, and an action is one vector.
 """
 
+import ast
+import copy
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 type Leaves = tuple[np.ndarray, ...]
-type Path = tuple[str | int, ...]
+type Path = tuple[Any, ...]  # Keys and indices.
 
 MASK = "action_mask"  # In Dict observations: a flag per option of each discrete action.
 _WIDEST_RANGE = 1e6
+
+
+class Reading(NamedTuple):
+    """How networks take a Box that float32 or its declared bounds would misrepresent.
+
+    Inside distrl its values are (value - origin) / unit. Both are numbers or nested lists. An
+    image of uint8 has no origin, and is divided by its unit only in the network.
+    """
+
+    origin: Any = None
+    unit: Any = None
+    # Of an observation: the axes of an image's height and width, or none for plain numbers.
+    # None leaves it to the type and shape.
+    image_axes: tuple[int, ...] | None = None
+
+
+type Readings = dict[str, Reading]  # By the leaves' `names`.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -38,6 +57,10 @@ class Leaf:
         """The type that observations have in sequences."""
         return np.dtype(np.uint8 if self.low.dtype == np.uint8 else np.float32)
 
+    def read(self, values: np.ndarray) -> np.ndarray:
+        """The environment's values [..., *shape], as sequences hold them."""
+        return values.astype(self.dtype, copy=False)
+
     def __str__(self) -> str:
         if (
             self.size
@@ -52,8 +75,30 @@ class Leaf:
         return f"{type(self).__name__}({self.shape}, {self.low.dtype}, {bounds})"
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
 class Box(Leaf):
     """Quantities."""
+
+    reading: Reading = dataclasses.field(default_factory=Reading)
+
+    @functools.cached_property
+    def conversion(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The origin and the unit of its reading in float64, or None if it is taken as it is."""
+        origin, unit, _ = self.reading
+        return None if origin is None else (np.array(origin, float), np.array(unit or 1, float))
+
+    @property
+    def needs_float64(self) -> bool:
+        """Whether rounding the environment's values to float32 would lose what they tell."""
+        if self.conversion is None or np.can_cast(self.low.dtype, np.float32):
+            return False
+        origin, unit = self.conversion
+        return self.reading.unit is None or bool((abs(origin) > 1e4 * unit).any())
+
+    def read(self, values: np.ndarray) -> np.ndarray:
+        if self.conversion:
+            values = (values - self.conversion[0]) / self.conversion[1]
+        return values.astype(self.dtype, copy=False)
 
     @property
     def bounded(self) -> np.ndarray:
@@ -109,6 +154,24 @@ class Space:
     def unflatten(self, leaves: Iterable[Any]) -> Any:
         return _fill(self.structure, iter(leaves))
 
+    @property
+    def outline(self) -> str:
+        """The structure as a Python literal, with each leaf's number in its place."""
+        return repr(self.unflatten(range(len(self.leaves))))
+
+    @classmethod
+    def from_outline(cls, outline: str, leaves: Iterable[Leaf]) -> Self:
+        return cls(_fill(ast.literal_eval(outline), iter(leaves)))
+
+    def with_readings(self, root: str, readings: Readings) -> Self:
+        leaves = (
+            copy.replace(leaf, reading=readings.get(name, Reading()))
+            if isinstance(leaf, Box)
+            else leaf
+            for name, leaf in zip(self.names(root), self.leaves, strict=True)
+        )
+        return type(self)(self.unflatten(leaves))
+
     def names(self, root: str) -> list[str]:
         """A name for each leaf, such as `observation/arm/0`."""
         return ["/".join(map(str, (root, *path))) for path in self.paths]
@@ -122,9 +185,13 @@ class ActionSpace(Space):
 
     @functools.cached_property
     def bounds(self) -> Box:
-        """Of the numbers, [num_numbers]."""
+        """Of a flat action's numbers, [num_numbers]."""
         boxes = [leaf for leaf in self.leaves if isinstance(leaf, Box)]
-        return Box(_joined(box.low for box in boxes), _joined(box.high for box in boxes))
+        ends = [
+            (box.read(box.low), box.read(box.high)) if box.conversion else (box.low, box.high)
+            for box in boxes
+        ]
+        return Box(_joined(low for low, _ in ends), _joined(high for _, high in ends))
 
     @functools.cached_property
     def options(self) -> np.ndarray:
@@ -154,6 +221,8 @@ class ActionSpace(Space):
             if isinstance(leaf, Discrete):
                 part = part.astype(np.int64) + leaf.low
             else:
+                if isinstance(leaf, Box) and leaf.conversion:
+                    part = leaf.conversion[0] + part * leaf.conversion[1]
                 part = np.minimum(np.maximum(part, leaf.low), leaf.high)
                 part = part if dtype.kind == "f" else np.rint(part)
             leaves.append(part.astype(dtype, copy=False))
@@ -173,6 +242,21 @@ class Spaces:
         """All that a policy sees: the observation's leaves, then those of `feedback`."""
         reward = Box(np.array(-np.inf, np.float32), np.array(np.inf, np.float32))
         return (*self.observation.leaves, *self.feedback(self.action.leaves, reward))
+
+    @property
+    def readings(self) -> Readings:
+        names = (*self.observation.names("observation"), *self.action.names("action"))
+        pairs = zip(names, (*self.observation.leaves, *self.action.leaves), strict=True)
+        return {n: x.reading for n, x in pairs if isinstance(x, Box) and x.reading != Reading()}
+
+    def with_readings(self, readings: Mapping[str, Iterable[Any]]) -> "Spaces":
+        """Takes `Readings`, also after a trip through JSON."""
+        typed = {name: Reading(*fields) for name, fields in readings.items()}
+        return copy.replace(
+            self,
+            observation=self.observation.with_readings("observation", typed),
+            action=self.action.with_readings("action", typed),
+        )
 
     def feedback(self, action: Iterable[Any], reward: Any) -> tuple[Any, ...]:
         """The inputs that follow the observation's, from the leaves of an action and its reward."""
@@ -199,20 +283,25 @@ class Spaces:
         return f"observations {self.observation}, actions {self.action}"
 
 
+def in_order(keys: Iterable[Any]) -> list[Any]:
+    """Sorted, also where some keys are numbers and others text."""
+    return sorted(keys, key=lambda key: (isinstance(key, str), isinstance(key, tuple), key))
+
+
 def _paths(structure: Any) -> Iterator[Path]:
     if isinstance(structure, Leaf):
         yield ()
         return
-    keys = sorted(structure) if isinstance(structure, dict) else range(len(structure))
+    keys = in_order(structure) if isinstance(structure, dict) else range(len(structure))
     for key in keys:
         yield from ((key, *path) for path in _paths(structure[key]))
 
 
 def _fill(structure: Any, leaves: Iterator[Any]) -> Any:
-    if isinstance(structure, Leaf):
+    if not isinstance(structure, dict | tuple | list):
         return next(leaves)
     if isinstance(structure, dict):
-        return {key: _fill(structure[key], leaves) for key in sorted(structure)}
+        return {key: _fill(structure[key], leaves) for key in in_order(structure)}
     return tuple([_fill(part, leaves) for part in structure])
 
 

@@ -1,6 +1,7 @@
 """Atari games, preprocessed by the emulator's own C++ code."""
 
 import copy
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -34,10 +35,24 @@ def import_emulator(name: str) -> None:
 
 
 def is_game(spec: EnvSpec, config: EnvConfig) -> bool:
-    """False for one whose observations the user has chosen, which is then left as it is."""
+    """False for one with observations or settings that only gymnasium's environment has."""
     kwargs = spec.kwargs | (config.env_kwargs or {})
     chosen = spec.additional_wrappers or kwargs.get("obs_type", "rgb") != "rgb"
-    return spec.entry_point == "ale_py.env:AtariEnv" and not chosen
+    if spec.entry_point != "ale_py.env:AtariEnv" or chosen:
+        return False
+    from ale_py.vector_env import AtariVectorEnv
+
+    settings = _settings_of(spec)
+    is_taken = settings.keys() <= inspect.signature(AtariVectorEnv).parameters.keys()
+    return is_taken and isinstance(settings.get("frameskip", 4), int)
+
+
+def _settings_of(spec: EnvSpec) -> dict[str, Any]:
+    """All that a user's id sets. Of ale-py's own ids, distrl replaces the frame skip."""
+    if spec.namespace == "ALE" or "NoFrameskip-" in spec.id:
+        return {key: spec.kwargs[key] for key in _REGISTERED if key in spec.kwargs}
+    given = spec.kwargs.items()
+    return {k: v for k, v in given if v is not None and k not in ("obs_type", "render_mode")}
 
 
 def load(spec: EnvSpec, config: EnvConfig, render: bool) -> Task:
@@ -51,7 +66,7 @@ def load(spec: EnvSpec, config: EnvConfig, render: bool) -> Task:
     for key in ("episodic_life", "life_loss_info"):
         if given.get(key):  # The reset after a lost life would start a new game.
             raise FatalError(f"--env_kwargs: {key} is not supported. An episode is a whole game.")
-    kwargs = {key: spec.kwargs[key] for key in _REGISTERED if key in spec.kwargs} | given | _FIXED
+    kwargs = _settings_of(spec) | given | _FIXED
     factory.check_arguments(name, AtariVectorEnv, kwargs, ["num_envs"])
 
     def emulator(count: int, **changes: Any) -> Any:
@@ -73,10 +88,11 @@ def load(spec: EnvSpec, config: EnvConfig, render: bool) -> Task:
         conversion.spaces_of(frame, probe.single_action_space),
         "ale-py",
         make,
-        config.max_episode_steps or own_limit,
+        config.max_episode_steps or min(own_limit, spec.max_episode_steps or own_limit),
         frames_per_sec=_FRAMES_PER_SEC / frame_skip,
         frame_stack=4,
         reward_clip=1.0,
+        is_builtin=True,
     )
 
 

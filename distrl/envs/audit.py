@@ -1,10 +1,7 @@
 """Looks for every way in which an environment breaks its contract."""
 
 import contextlib
-import copy
 import dataclasses
-import hashlib
-import time
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,11 +10,12 @@ import gymnasium
 import numpy as np
 
 from distrl.core.env_config import EnvConfig
-from distrl.core.environment import Environments, Task
+from distrl.core.environment import DIVERGED, Environments, Step, Task
 from distrl.core.errors import FatalError
-from distrl.core.spaces import MASK, Discrete, Leaf, Leaves, Space, Spaces
-from distrl.envs import atari, conversion, loading, masks, py_environment
+from distrl.core.spaces import MASK, ActionSpace, Discrete, Leaf, Leaves, Space, Spaces
+from distrl.envs import atari, conversion, loading, masks, py_environment, wrappers
 from distrl.envs.factory import Factory
+from distrl.envs.random_play import RandomPlay, random_action
 from distrl.envs.stock import per_env, unwrapped_limit
 
 _MAX_STEPS, _MAX_SECS = 1000, 2.0  # Of each run through the environments.
@@ -33,6 +31,7 @@ class Report:
     env_steps: int = 0
     episodes: int = 0
     exact_resume: bool | None = None
+    not_exact_because: list[str] = dataclasses.field(default_factory=list)
     info_keys: set[str] = dataclasses.field(default_factory=set)
     violations: dict[str, str] = dataclasses.field(default_factory=dict)  # One of each kind.
 
@@ -62,6 +61,8 @@ def audit(config: EnvConfig, count: int, seed: int, tick: Callable[[], None]) ->
     with report.noting_errors():
         report.task = task = loading.load(config)
         tick()
+        if task.normalizing_wrapper:
+            report.add(wrappers.objection_to(task.normalizing_wrapper, task.name))
         _examine_runs(task, count, seed, report, tick)
     if report.task and config.eval_env_kwargs:
         with report.noting_errors():
@@ -100,12 +101,13 @@ def _examine_reset(env: Any, space: Space, report: Report) -> tuple[Any, Any]:
     return observation, info
 
 
-def _mask_of(env: Any, observation: Any, info: Any, size: int) -> np.ndarray | None:
+def _mask_of(env: Any, observation: Any, info: Any, actions: ActionSpace) -> np.ndarray | None:
+    size = actions.options.sum()
     for holder in (observation, info):
         if size and isinstance(holder, dict) and MASK in holder:
-            return masks.flat(holder[MASK], size)
+            return masks.flat(holder[MASK], actions)
     if size and env.has_wrapper_attr(masks.METHOD):
-        return masks.flat(env.get_wrapper_attr(masks.METHOD)(), size)
+        return masks.flat(env.get_wrapper_attr(masks.METHOD)(), actions)
     return None
 
 
@@ -113,8 +115,8 @@ def _examine_steps(env: Any, spaces: Spaces, report: Report, tick: Callable[[], 
     rng = np.random.default_rng(0)
     observation, info = _examine_reset(env, spaces.observation, report)
     for _ in range(_RAW_STEPS):
-        mask = _mask_of(env, observation, info, spaces.action.options.sum())
-        (action,) = per_env(spaces.action.unflatten(_random_action(spaces, mask, 1, rng)))
+        mask = _mask_of(env, observation, info, spaces.action)
+        (action,) = per_env(spaces.action.unflatten(random_action(spaces, mask, 1, rng)))
         result = env.step(action)
         tick()
         if not isinstance(result, tuple) or len(result) != 5:
@@ -165,8 +167,20 @@ def _examine_runs(
     def new() -> contextlib.closing[Environments]:
         return contextlib.closing(task.make(range(count), tick))
 
+    def observe(observation: Leaves) -> None:
+        space = task.spaces.observation
+        for parts in zip(space.names("observation"), space.leaves, observation, strict=True):
+            _examine_leaf(*parts, report)
+
+    def on_step(step: Step) -> None:
+        report.info_keys.update(step.info)
+        if not np.isfinite(step.reward).all():
+            report.add("A reward is a NaN or an infinity.")
+        if DIVERGED in step.info:
+            report.add("The simulation diverged. Try a smaller timestep, or weaker actuators.")
+
     with new() as envs:
-        run = _Run(task, envs, count, seed, report, tick)
+        run = RandomPlay(task, envs, count, seed, tick, observe, on_step)
         trace: list[bytes] = []
         while len(trace) < _MAX_STEPS and run.secs < _MAX_SECS:
             trace.append(run.step())
@@ -174,7 +188,7 @@ def _examine_runs(
         report.steps_per_sec = report.env_steps / run.secs
     half = len(trace) // 2
     with new() as envs:
-        run = _Run(task, envs, count, seed, report, tick)
+        run = RandomPlay(task, envs, count, seed, tick, observe, on_step)
         again = [run.step() for _ in trace[:half]]
         state, saved = envs.save(), run.fork()
         again += [run.step() for _ in trace[half:]]
@@ -186,82 +200,10 @@ def _examine_runs(
     report.exact_resume = bool(state) and again == trace
     if report.exact_resume:
         with new() as saved.envs:
-            saved.envs.restore(state)
+            report.not_exact_because = saved.envs.restore(state) or []
+            report.exact_resume = not report.not_exact_because
             if [saved.step() for _ in trace[half:]] != trace[half:]:
                 report.exact_resume = False
                 report.add(
                     "A restored environment went on differently: its saved state lacks something."
                 )
-
-
-class _Run:
-    """Plays random legal actions, resetting as training does."""
-
-    def __init__(
-        self,
-        task: Task,
-        envs: Environments,
-        count: int,
-        seed: int,
-        report: Report,
-        tick: Callable[[], None],
-    ) -> None:
-        self.envs, self.secs, self.episodes = envs, 0.0, 0
-        self._task, self._report, self._tick = task, report, tick
-        self._rng, self._age = np.random.default_rng(seed), np.zeros(count, int)
-        self._observation = self._examined(envs.reset(np.arange(count), self._rng, reseed=True))
-
-    def fork(self) -> "_Run":
-        """A copy that can go on from here, once it is given environments."""
-        other = copy.copy(self)
-        other._rng, other._age = copy.deepcopy((self._rng, self._age))
-        return other
-
-    def step(self) -> bytes:
-        """Returns a digest of all that happened."""
-        spaces = self._task.spaces
-        mask = None if spaces.mask is None else self._observation[spaces.mask]
-        action = _random_action(spaces, mask, len(self._age), self._rng)
-        step = self._timed(self.envs.step, action)
-        self._observation = self._examined(step.observation)
-        self._report.info_keys.update(step.info)
-        if not np.isfinite(step.reward).all():
-            self._report.add("A reward is a NaN or an infinity.")
-        digest = hashlib.sha256(b"".join(map(np.ndarray.tobytes, (*step[0], *step[1:4]))))
-        self._age += 1
-        too_old = self._age >= (self._task.max_episode_steps or np.inf)
-        if len(ids := np.flatnonzero(step.terminated | step.truncated | too_old)):
-            firsts = self._examined(self._timed(self.envs.reset, ids, self._rng))
-            for leaf, first in zip(self._observation, firsts, strict=True):
-                leaf[ids] = first
-                digest.update(first.tobytes())
-            self._age[ids] = 0
-            self.episodes += len(ids)
-        return digest.digest()
-
-    def _timed(self, call: Callable[..., Any], *arguments: Any) -> Any:
-        start = time.perf_counter()
-        result = call(*arguments)
-        self.secs += time.perf_counter() - start
-        self._tick()
-        return result
-
-    def _examined(self, observation: Leaves) -> Leaves:
-        space = self._task.spaces.observation
-        for parts in zip(space.names("observation"), space.leaves, observation, strict=True):
-            _examine_leaf(*parts, self._report)
-        return observation
-
-
-def _random_action(
-    spaces: Spaces, mask: np.ndarray | None, count: int, rng: np.random.Generator
-) -> Leaves:
-    bounds, options = spaces.action.bounds, spaces.action.options
-    low = np.where(np.isfinite(bounds.low), bounds.low, np.minimum(bounds.high, 1) - 2)
-    high = np.where(np.isfinite(bounds.high), bounds.high, np.maximum(low, -1) + 2)
-    scores = 1 + rng.random((count, options.sum()))
-    if mask is not None:
-        scores *= mask.reshape(count, -1) != 0
-    choices = [part.argmax(axis=1) for part in np.split(scores, options.cumsum(), axis=1)[:-1]]
-    flat = np.column_stack([rng.uniform(low, high, (count, bounds.size)), *choices])
-    return spaces.action.for_env(flat.astype(np.float32))

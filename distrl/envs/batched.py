@@ -13,7 +13,8 @@ import numpy as np
 from distrl.core.environment import Arrays, Step
 from distrl.core.errors import FatalError
 from distrl.core.spaces import Leaves, Spaces
-from distrl.envs import conversion, rendering, saving
+from distrl.envs import attributes, conversion, divergence, rendering, saving
+from distrl.envs.robot_state import RobotState
 
 type Outcome = tuple[Any, ...]  # (reward, terminated) or (reward, terminated, info)
 
@@ -43,7 +44,7 @@ class BatchedTask(abc.ABC):
 
     Arrays have one row per environment. `sim` is a `mujoco.batch.Batch`; `qpos`, `qvel` and `ctrl`
     are views of its state. Checkpoints hold that state, the model parameters changed through `sim`,
-    and every attribute that is an array, a number or a NumPy generator.
+    and the attributes that are arrays, numbers, text or NumPy generators, also in dicts and lists.
     """
 
     reads_contact_forces = False  # Keeps `contact_forces`, MuJoCo's `cfrc_ext`, up to date.
@@ -58,7 +59,8 @@ class BatchedTask(abc.ABC):
         """`mjcf` is a path, XML text or a model. An action lasts `frame_skip` physics steps."""
         self.model = model = mjcf if isinstance(mjcf, mujoco.MjModel) else _compile(os.fspath(mjcf))
         _skip_idle_stages(model)
-        persistent = bool(self.reads_contact_forces or model.nplugin or model.opt.enableflags)
+        keeps_more_state = model.nplugin or model.opt.enableflags or model.flex_ipc.any()
+        persistent = bool(self.reads_contact_forces or keeps_more_state)
         self.sim = Simulations(model, num_envs, persistent)
         self.num_envs, self.frame_skip = num_envs, frame_skip
         self.max_episode_steps, self.dt = max_episode_steps, model.opt.timestep * frame_skip
@@ -95,7 +97,7 @@ class BatchedTask(abc.ABC):
             "physics": sim.state.copy(),
             **{f"derived/{name}": array.copy() for name, array in sim.derived.items()},
             **{f"model/{name}": array.copy() for name, array in sim.parameters.items()},
-            **saving.prefixed("task/", saving.attributes_of(self)),
+            **saving.prefixed("task/", attributes.save(self)),
         }
 
     def load_state(self, state: Arrays) -> None:
@@ -111,7 +113,7 @@ class BatchedTask(abc.ABC):
             array.flags.writeable = True
             array[:] = old
             array.flags.writeable = False
-        saving.set_attributes(self, saving.under("task/", state))
+        attributes.restore(self, saving.under("task/", state))
 
     def close(self) -> None:  # noqa: B027 - Optional.
         """Frees whatever the subclass opened."""
@@ -124,6 +126,8 @@ class BatchedEnvironments:
         self.task, self._spaces = task, spaces
         self._scratch = mujoco.MjData(task.model)
         self._camera: rendering.Camera | None = None
+        self._state = RobotState(task, BatchedTask.save_state(task))
+        self._warnings = task.sim.warning[:, divergence.WARNINGS, 1]
         _stop_profiling()
 
     def reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> Leaves:
@@ -151,14 +155,14 @@ class BatchedEnvironments:
             conversion.column(outcome[0], count, np.float64, "reward"),
             conversion.column(outcome[1], count, np.bool_, "terminated"),
             np.zeros(count, bool),
-            {key: conversion.column(value, count, np.float64, key) for key, value in info.items()},
+            conversion.robots_info(info, count) | divergence.info_of(self._warnings),
         )
 
     def save(self) -> Arrays:
-        return self.task.save_state()
+        return self._state.save()
 
-    def restore(self, state: Arrays) -> None:
-        self.task.load_state(state)
+    def restore(self, state: Arrays) -> list[str]:
+        return self._state.restore(state)
 
     def render(self) -> np.ndarray:
         self._camera = self._camera or rendering.Camera(self.task.sim, self.task.camera)

@@ -36,7 +36,7 @@ def _structure(space: Any, name: str) -> Any:
     if isinstance(space, gym.Dict | gym.Tuple) and not space.spaces:
         raise FatalError(f"The space of {name} is an empty {type(space).__name__}.")
     if isinstance(space, gym.Dict):
-        return {key: _structure(part, f"{name}/{key}") for key, part in space.items()}
+        return {_plain(key, name): _structure(x, f"{name}/{key}") for key, x in space.items()}
     if isinstance(space, gym.Tuple):
         return tuple(_structure(part, f"{name}/{i}") for i, part in enumerate(space))
     raise FatalError(
@@ -45,10 +45,24 @@ def _structure(space: Any, name: str) -> Any:
     )
 
 
+def _plain(key: Any, name: str) -> Any:
+    """A key that equals `key`, and that an export can hold as text."""
+    if isinstance(key, tuple):
+        return tuple(_plain(part, name) for part in key)
+    if isinstance(key, str):
+        return str.__str__(key)
+    if isinstance(key, numbers.Integral):
+        return int(key)
+    raise FatalError(
+        f"The space of {name} has the key {key!r}. Keys must be text, whole numbers or tuples of "
+        "those, which an export can hold."
+    )
+
+
 def inferred_space(observation: Any, count: int) -> gym.Space:
     """The widest space of which `observation` holds `count` values."""
     if isinstance(observation, dict):
-        return gym.Dict({key: inferred_space(part, count) for key, part in observation.items()})
+        return gym.Dict([(key, inferred_space(part, count)) for key, part in observation.items()])
     if isinstance(observation, tuple):
         return gym.Tuple([inferred_space(part, count) for part in observation])
     array = np.asarray(observation)
@@ -180,6 +194,17 @@ def _gather(info: Any, prefix: str, row: int, count: int, columns: dict[str, lis
             columns[name][row] = value
         elif isinstance(value, dict):
             _gather(value, f"{prefix}{key}/", row, count, columns)
+
+
+def robots_info(info: Mapping[Any, Any], count: int, prefix: str = "") -> Arrays:
+    """Named arrays [count], from a `BatchedTask`'s info. Text and other objects are left out."""
+    columns: Arrays = {}
+    for key, value in info.items():
+        if isinstance(value, Mapping):
+            columns |= robots_info(value, count, f"{prefix}{key}/")
+        elif np.asarray(value).dtype.kind in "fiub":
+            columns[f"{prefix}{key}"] = column(value, count, np.float64, f"{prefix}{key}")
+    return columns
 
 
 def batched_info(info: Mapping[Any, Any], count: int, prefix: str = "") -> Iterator[Any]:

@@ -19,7 +19,7 @@ from distrl.core.env_config import EnvConfig
 from distrl.core.environment import Environments, Task
 from distrl.core.errors import FatalError
 from distrl.core.spaces import MASK
-from distrl.envs import atari, batched, conversion, masks, mujoco_tasks, rendering
+from distrl.envs import atari, batched, conversion, masks, mujoco_tasks, rendering, wrappers
 from distrl.envs.batched import BatchedEnvironments, BatchedTask
 from distrl.envs.cartpole import CartPoles
 from distrl.envs.factory import Factory
@@ -31,8 +31,13 @@ _PROBED = 2  # Environments in a trial batch. One would hide a missing batch dim
 type Tick = Callable[[], None]
 
 
-def load(config: EnvConfig, *, stock: bool = False, render: bool = False) -> Task:
-    """Makes one environment to learn its spaces. `stock` rules out distrl's faster equivalents."""
+def load(
+    config: EnvConfig, *, stock: bool = False, render: bool = False, free: range = range(_PROBED)
+) -> Task:
+    """Makes one environment to learn its spaces. `stock` rules out distrl's faster equivalents.
+
+    `free` are indices that no other process has open, for a factory that `takes_index`.
+    """
     if module := config.env_name.rpartition(":")[0]:
         # An AsyncVectorEnv's workers may come from a fork server, and need what this registers.
         multiprocessing.set_forkserver_preload(["__main__", module])
@@ -44,10 +49,11 @@ def load(config: EnvConfig, *, stock: bool = False, render: bool = False) -> Tas
     if render:
         rendering.choose_gl()
     factory = Factory(source, config, render)
-    probe = factory(range(_PROBED))
+    probed = free[:_PROBED] if factory.takes_index else range(_PROBED)
+    probe = factory(probed)
     if isinstance(probe, BatchedTask | gymnasium.vector.VectorEnv):
         with contextlib.closing(probe):
-            if not factory.takes_count or probe.num_envs != _PROBED:
+            if not factory.takes_count or probe.num_envs != len(probed):
                 raise FatalError(
                     f"{config.env_name} must take a num_envs argument, and make that many."
                 )
@@ -57,6 +63,13 @@ def load(config: EnvConfig, *, stock: bool = False, render: bool = False) -> Tas
         task = _singles(config, factory, probe, stock, render)
     limit = config.max_episode_steps or task.max_episode_steps
     return copy.replace(task, max_episode_steps=limit)
+
+
+def takes_index(config: EnvConfig) -> bool:
+    """Whether each environment is told its index, and so may hold a port or licence for it."""
+    source = resolve(config.env_name)
+    is_game = isinstance(source, EnvSpec) and atari.is_game(source, config)
+    return not is_game and Factory(source, config, render=False).takes_index
 
 
 def resolve(name: str) -> EnvSpec | Callable:
@@ -120,7 +133,13 @@ def _singles(config: EnvConfig, factory: Factory, made: Any, stock: bool, render
     with contextlib.closing(probe):
         spaces = conversion.spaces_of(probe.observation_space, probe.action_space)
         task = Task(
-            config.env_name, spaces, "gymnasium", make, limit, frames_per_sec=_frames_per_sec(probe)
+            config.env_name,
+            spaces,
+            "gymnasium",
+            make,
+            limit,
+            frames_per_sec=_frames_per_sec(probe),
+            normalizing_wrapper=wrappers.normalizer_in(probe),
         )
         _, info = conversion.reset(probe, seed=0)
         if render:
@@ -129,9 +148,11 @@ def _singles(config: EnvConfig, factory: Factory, made: Any, stock: bool, render
             rendering.checked(probe.render())
         alike = not (stock or factory.takes_index or probe.render_mode == "human")
         if alike and (equivalent := mujoco_tasks.equivalent_of(probe, lambda: one(0), spaces)):
-            return copy.replace(task, simulator="mujoco.batch", make=make_batched)
+            return copy.replace(task, simulator="mujoco.batch", make=make_batched, is_builtin=True)
         if alike and factory.is_registered and type(probe) is CartPoleEnv and not render:
-            return copy.replace(task, simulator="gymnasium.vector", make=make_cartpoles)
+            return copy.replace(
+                task, simulator="gymnasium.vector", make=make_cartpoles, is_builtin=True
+            )
         return _with_masks(task, info, probe.has_wrapper_attr(masks.METHOD))
 
 
@@ -140,8 +161,10 @@ def _vectorized(config: EnvConfig, factory: Factory, probe: Any, render: bool) -
         return VectorEnvironments(factory(indices), spaces, tick)
 
     spaces = conversion.spaces_of(probe.single_observation_space, probe.single_action_space)
+    wrappers.refuse_unusable(probe)
     trial = VectorEnvironments(probe, spaces, lambda: None)
     _, info = conversion.reset(probe, seed=0)
+    trial.require_partial_resets()
     if render:
         trial.render()
     limit = getattr(probe, "max_episode_steps", None)
@@ -152,6 +175,7 @@ def _vectorized(config: EnvConfig, factory: Factory, probe: Any, render: bool) -
         make,
         limit,
         frames_per_sec=_frames_per_sec(probe),
+        normalizing_wrapper=wrappers.normalizer_in(probe),
     )
     return _with_masks(task, info, trial.has_mask_method(probe))
 
@@ -165,10 +189,10 @@ def _robots(config: EnvConfig, factory: Factory, probe: Any, render: bool) -> Ta
 
     if render:
         rendering.require_gl()
-    batched.start_episodes(probe, np.arange(_PROBED), np.random.default_rng(0))
-    observation = conversion.inferred_space(probe.observation(), _PROBED)
+    batched.start_episodes(probe, np.arange(probe.num_envs), np.random.default_rng(0))
+    observation = conversion.inferred_space(probe.observation(), probe.num_envs)
     spaces = conversion.spaces_of(observation, probe.action_space)
-    idle = spaces.action.for_env(np.zeros((_PROBED, spaces.action.width), np.float32))
+    idle = spaces.action.for_env(np.zeros((probe.num_envs, spaces.action.width), np.float32))
     BatchedEnvironments(probe, spaces).step(idle)
     fields = list(probe.sim.derived)
     task = Task(
@@ -185,9 +209,8 @@ def _robots(config: EnvConfig, factory: Factory, probe: Any, render: bool) -> Ta
 def _with_masks(task: Task, first_info: dict[str, Any], has_method: bool) -> Task:
     def make(indices: range, tick: Tick) -> Any:
         envs: Any = task.make(indices, tick)
-        if not apart:
-            return masks.Masked(envs, spaces, None)
-        return masks.Masked(envs, spaces, envs.masks_in_info if in_info else envs.masks_by_method)
+        source = (envs.masks_in_info if in_info else envs.masks_by_method) if apart else None
+        return masks.Masked(envs, spaces, source, task.name, indices)
 
     masks.validate(task.spaces)
     in_info, has_choices = MASK in first_info, len(task.spaces.action.options) > 0

@@ -1,5 +1,7 @@
 """Draws MuJoCo scenes without a display."""
 
+import ctypes
+import ctypes.util
 import functools
 import importlib
 import os
@@ -21,6 +23,10 @@ def choose_gl() -> bool:
     """Sets `MUJOCO_GL` for this process to a backend that works, and says whether one does."""
     chosen = os.environ.get("MUJOCO_GL")
     backend = next(filter(_works, [chosen] if chosen else ["egl", "osmesa"]), None)
+    if backend == "osmesa" and "LD_PRELOAD" not in os.environ:
+        # It would otherwise call into TensorFlow 2.20's copy of LLVM, and crash. Bound like this
+        # it would also bypass a preloaded allocator.
+        ctypes.CDLL(ctypes.util.find_library("OSMesa"), os.RTLD_DEEPBIND)
     if backend and not chosen:
         os.environ["MUJOCO_GL"] = backend  # Gymnasium reads it at the first frame.
         # MuJoCo's own renderer read it on import.

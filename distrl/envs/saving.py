@@ -38,7 +38,7 @@ def save(envs: Sequence[Any]) -> Arrays:
                 raise FatalError(
                     f"save_state() must return arrays of numbers; {name!r} is not one."
                 )
-        arrays[f"rng/{number}"] = _encoded(env.unwrapped.np_random)
+        arrays[f"rng/{number}"] = rng_state(env.unwrapped.np_random)
     return arrays
 
 
@@ -46,40 +46,13 @@ def restore(envs: Sequence[Any], arrays: Arrays) -> None:
     for number, env in enumerate(envs):
         env.reset()  # Much of an environment exists only after its first reset.
         env.load_state(under(f"env/{number}/", arrays))
-        _decode(arrays[f"rng/{number}"], env.unwrapped.np_random)
+        set_rng_state(arrays[f"rng/{number}"], env.unwrapped.np_random)
 
 
-def attributes_of(owner: Any) -> Arrays:
-    """Copies of an object's writable arrays, its numbers and its generators."""
-    arrays = {}
-    for name, value in vars(owner).items():
-        if isinstance(value, np.random.Generator):
-            arrays[name] = _encoded(value)
-        elif isinstance(value, int | float | np.number | np.bool_) or (
-            isinstance(value, np.ndarray) and value.flags.writeable and value.dtype.kind in "fiub"
-        ):
-            arrays[name] = np.array(value)
-    return {name: array for name, array in arrays.items() if array.size}
-
-
-def set_attributes(owner: Any, arrays: Arrays) -> None:
-    written = set()
-    for name, array in arrays.items():
-        old = getattr(owner, name, None)
-        fits = isinstance(old, np.ndarray) and (old.shape, old.dtype) == (array.shape, array.dtype)
-        if isinstance(old, np.random.Generator):
-            _decode(array, old)
-        elif fits and old.flags.writeable and id(old) not in written:  # type: ignore[union-attr]
-            np.copyto(old, array)  # type: ignore[arg-type]
-            written.add(id(old))  # In place, as it may be a view; but two names may have parted.
-        else:
-            setattr(owner, name, array if array.ndim else array.item())
-
-
-def _encoded(rng: np.random.Generator) -> np.ndarray:
+def rng_state(rng: np.random.Generator) -> np.ndarray:
     text = json.dumps(rng.bit_generator.state, default=np.ndarray.tolist)
     return np.frombuffer(text.ljust(256).encode(), np.uint8).copy()
 
 
-def _decode(array: np.ndarray, rng: np.random.Generator) -> None:
+def set_rng_state(array: np.ndarray, rng: np.random.Generator) -> None:
     rng.bit_generator.state = json.loads(array.tobytes())

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import gymnasium
+import mujoco
 import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
@@ -12,7 +13,7 @@ from distrl.core.env_config import EnvConfig
 from distrl.core.environment import Arrays, Step
 from distrl.core.errors import FatalError
 from distrl.core.spaces import MASK, Leaves, Spaces
-from distrl.envs import conversion, factory, masks, py_environment, rendering, saving
+from distrl.envs import conversion, divergence, factory, masks, py_environment, rendering, saving
 
 
 class StockEnvironments:
@@ -23,6 +24,7 @@ class StockEnvironments:
                 "The factory returned one environment twice. Make a new one each time."
             )
         self._infos: list[Any] = [{}] * len(envs)
+        self._uses_mujoco = isinstance(getattr(envs[0].unwrapped, "data", None), mujoco.MjData)
 
     def reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> Leaves:
         observations = []
@@ -50,8 +52,18 @@ class StockEnvironments:
             _scalars(rewards, np.float64, "reward"),
             _scalars(terminated, np.bool_, "terminated"),
             _scalars(truncated, np.bool_, "truncated"),
-            conversion.numeric_info(infos),
+            conversion.numeric_info(infos) | self._divergence(),
         )
+
+    def _divergence(self) -> Arrays:
+        if not self._uses_mujoco:
+            return {}
+        simulations: list[Any] = [env.unwrapped for env in self._envs]
+        counts = [each.data.warning.number[divergence.WARNINGS] for each in simulations]
+        if info := divergence.info_of(np.array(counts)):
+            for each in counts:
+                each[:] = 0  # An environment's own `reset` need not do that.
+        return info
 
     def masks_in_info(self, ids: np.ndarray) -> list[Any]:
         return [self._infos[index].get(MASK) for index in ids]

@@ -54,6 +54,18 @@ class VectorEnvironments:
                 self._put_back_ends(step)
         return step
 
+    def require_partial_resets(self) -> None:
+        """Tries one, so that what cannot do it is refused before training and by name."""
+        rng = np.random.default_rng(0)
+        self.reset(np.arange(self._count), rng, reseed=True)
+        try:
+            self.reset(np.arange(1), rng)
+        except (ValueError, AssertionError, NotImplementedError, LookupError) as error:
+            raise FatalError(
+                f"{type(self._env).__name__} cannot reset only some environments, as distrl asks "
+                f'with options["reset_mask"]: {error!r}'
+            ) from None
+
     def masks_in_info(self, ids: np.ndarray) -> list[Any]:
         given = self._info.get(f"_{MASK}", [MASK in self._info] * self._count)
         return [self._info[MASK][index] if given[index] else None for index in ids]

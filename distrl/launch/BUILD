@@ -14,6 +14,7 @@ py_library(
         "//distrl/core",
         "//distrl/envs",
         "//distrl/monitoring",
+        "//distrl/networks",
         "//distrl/ops",
         "//distrl/policies",
         "//distrl/replay",

@@ -35,7 +35,8 @@ def _rows(report: audit.Report, num_envs: int) -> list[tuple[str, str]]:
     limit = task.max_episode_steps
     rows += [("simulator", task.simulator), ("time limit", f"{limit} steps" if limit else "none")]
     if report.exact_resume is not None:
-        rows += [("exact resume", "yes" if report.exact_resume else "no")]
+        verdict = "yes" if report.exact_resume else ". ".join(["no", *report.not_exact_because])
+        rows += [("exact resume", verdict)]
     if report.steps_per_sec:
         rows += [
             ("info", ", ".join(sorted(report.info_keys)) or "no numbers"),

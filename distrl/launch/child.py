@@ -64,7 +64,9 @@ def end_with(parent: int, number: signal.Signals) -> None:
 
 def _run_child(role: Role, title: str, pipe: Connection, parent: int) -> None:
     end_with(parent, signal.SIGKILL)
-    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches us too; the parent directs.
+    for number in process.STOP_SIGNALS:  # The terminal's signals reach us too; the parent directs.
+        if number != signal.SIGTERM:
+            signal.signal(number, lambda *_: None)
     if role.runs_environments:
         os.nice(_NICENESS)
         _take_descendants_along()

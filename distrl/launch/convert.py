@@ -1,8 +1,6 @@
 """`distrl export`: converts a SavedModel for machines without TensorFlow."""
 
 import contextlib
-import os
-import tempfile
 
 from distrl.core.errors import FatalError
 from distrl.launch import runtime
@@ -10,12 +8,11 @@ from distrl.monitoring import console
 from distrl.policies import portable, saved
 from distrl.policies.formats import FORMATS
 from distrl.storage.destination import Destination
-from distrl.storage.files import Folder, LocalFolder, open_folder
-from distrl.storage.records import GRAPH_FILES
+from distrl.storage.files import open_folder
 
 
 def convert(
-    stack: contextlib.ExitStack, root_dir: str, kind: str, policy_name: str | None, out: str | None
+    _: contextlib.ExitStack, root_dir: str, kind: str, policy_name: str | None, out: str | None
 ) -> None:
     runtime.use_threads(1)
     folder, target = open_folder(root_dir), FORMATS[kind]
@@ -24,10 +21,8 @@ def convert(
     if not source.description.get("greedy", not source.path.endswith("collect_policy")):
         raise FatalError(f"{source.path} acts at random, so no conversion of it could be checked.")
     destination = Destination(out or f"{source.path}.{kind}", kind, "--out")
-    copy = LocalFolder(stack.enter_context(tempfile.TemporaryDirectory(prefix="distrl-")))
-    _copy_export(folder, name, copy)
 
-    graph = portable.Portable(copy, target.batch_size)
+    graph = portable.Portable(source, target.batch_size)
     model = target.write(graph)
     difference = graph.check(target.open(model))
     destination.write(model)
@@ -46,12 +41,3 @@ def convert(
     console.say(
         f"Over {portable.CHECKED_STEPS} steps, it is within {difference:.1g} of the SavedModel."
     )
-
-
-def _copy_export(folder: Folder, name: str, copy: Folder) -> None:
-    """So that one policy is converted and checked, though training goes on."""
-    variables = folder.names_in(os.path.join(name, "variables"))
-    # The index comes first, since its data files outlast the next export.
-    files = [f"variables/{file}" for file in reversed(variables) if not file.startswith(".")]
-    for file in (*files, *GRAPH_FILES):
-        copy.write(file, folder.read(os.path.join(name, file)) or b"")

@@ -1,5 +1,9 @@
 """Opens the hardware that the learner was asked to use."""
 
+import contextlib
+import ctypes
+import glob
+import logging
 import os
 from typing import NamedTuple
 
@@ -11,41 +15,67 @@ from distrl.core.config import Config
 from distrl.core.config_checks import check_replicas
 from distrl.core.errors import DistrlError, FatalError
 from distrl.core.group import Seat
-from distrl.replay.service import loopback
+from distrl.replay import same_user
+from distrl.replay.service import private_port
+
+logger = logging.getLogger(__name__)
 
 _LOOPBACK = "127.0.0.1"
+_NVIDIA_DEVICES = "/dev/nvidia[0-9]*"
+# Each learner would otherwise time and pick kernels of its own, which round differently.
+_SAME_GPU_KERNELS = "--xla_gpu_autotune_level=0 --xla_gpu_exclude_nondeterministic_ops=true"
 
 
 class Devices(NamedTuple):
     strategy: tf.distribute.Strategy | None  # None for a single device.
     description: str
+    kind: str  # CPU, GPU or TPU.
 
 
-def open_devices(config: Config, seat: Seat | None = None) -> Devices:
+def open_devices(stack: contextlib.ExitStack, config: Config, seat: Seat | None = None) -> Devices:
     """Call before any other TensorFlow operation: devices cannot be set up afterwards."""
+    # Otherwise GPUs and TPUs round the factors of a product, and disagree with the actors' CPUs.
+    tf.config.experimental.enable_tensor_float_32_execution(False)
     gpus = tf.config.list_physical_devices("GPU")
+    kind = "TPU" if config.strategy == "tpu" else "GPU" if gpus else "CPU"
+    if kind == "CPU" and (cause := why_no_gpu()):
+        logger.warning("This machine has an NVIDIA GPU, but the learner uses the CPU: %s.", cause)
     for gpu in gpus:
         tf.config.experimental.set_memory_growth(gpu, True)
     if seat:
         if gpus:
             tf.config.set_visible_devices(gpus[seat.rank % len(gpus)], "GPU")
-        description = f"{len(seat.ports)} {'GPU' if gpus else 'CPU'} processes"
-        return Devices(_across_processes(seat, on_gpu=bool(gpus)), description)
+        strategy = _across_processes(stack, seat, on_gpu=bool(gpus))
+        return Devices(strategy, f"{len(seat.ports)} {kind} processes", kind)
     if config.strategy == "default":
-        return Devices(None, "GPU" if gpus else "CPU")
+        return Devices(None, kind, kind)
     if config.strategy == "tpu":
-        strategy, kind = _tpu_strategy(config.tpu or "local"), "TPU cores"
+        strategy, units = _tpu_strategy(config.tpu or "local"), "TPU cores"
     elif gpus:
         names = [f"GPU:{index}" for index in range(len(gpus))][: config.num_replicas]
-        strategy, kind = tf.distribute.MirroredStrategy(names), "GPUs"
+        strategy, units = tf.distribute.MirroredStrategy(names), "GPUs"
     else:
-        strategy, kind = _mirrored_on_cpu(config.num_replicas or 1), "logical CPUs"
+        strategy, units = _mirrored_on_cpu(config.num_replicas or 1), "logical CPUs"
 
     count = strategy.num_replicas_in_sync
     if config.num_replicas not in (None, count):
-        raise FatalError(f"--num_replicas={config.num_replicas}, but there are {count} {kind}.")
+        raise FatalError(f"--num_replicas={config.num_replicas}, but there are {count} {units}.")
     check_replicas(config, count)
-    return Devices(strategy, f"{count} {kind}")
+    return Devices(strategy, f"{count} {units}", kind)
+
+
+def why_no_gpu() -> str | None:
+    """Why TensorFlow lists no GPU, if the machine has one that the user has not hidden."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
+    if hidden or not glob.glob(_NVIDIA_DEVICES):
+        return None
+    try:
+        status = ctypes.CDLL("libcuda.so.1").cuInit(0)
+    except OSError as error:
+        return f"the driver's library cannot be loaded ({error})"
+    if status:
+        return f"the driver failed to start (cuInit gave CUDA error {status})"
+    return "TensorFlow cannot load its CUDA libraries, which distrl's gpu extra installs"
 
 
 def _mirrored_on_cpu(count: int) -> tf.distribute.Strategy:
@@ -57,12 +87,17 @@ def _mirrored_on_cpu(count: int) -> tf.distribute.Strategy:
     return tf.distribute.MirroredStrategy(names, tf.distribute.ReductionToOneDevice())
 
 
-def _across_processes(seat: Seat, *, on_gpu: bool) -> tf.distribute.Strategy:
+def _across_processes(
+    stack: contextlib.ExitStack, seat: Seat, *, on_gpu: bool
+) -> tf.distribute.Strategy:
     # With either of these the strategy would wait for its peers while its port was still open.
     # Nor are they needed: the supervisor watches the group. Neither has a public switch.
     context.context().configure_coordination_service(service_type="")
     collective_all_reduce_strategy.CollectiveAllReduceExtended._enable_check_health = False
     os.environ["no_grpc_proxy"] = _LOOPBACK  # noqa: SIM112 - gRPC's spelling.
+    os.environ["TF_GRPC_REUSE_PORT"] = "true"  # For `private_port`.
+    if on_gpu:
+        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_SAME_GPU_KERNELS}"
 
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
         tf.train.ClusterSpec({"worker": [f"{_LOOPBACK}:{port}" for port in seat.ports]}),
@@ -73,11 +108,13 @@ def _across_processes(seat: Seat, *, on_gpu: bool) -> tf.distribute.Strategy:
     # NCCL would listen on ports of its own.
     ring = tf.distribute.experimental.CommunicationImplementation.RING
     options = tf.distribute.experimental.CommunicationOptions(implementation=ring)
-    strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
+    port, private = seat.ports[seat.rank], stack.enter_context(same_user.private_socket())
     try:
-        loopback.confine(seat.ports[seat.rank])
-    except loopback.ConfinementError as error:
+        with private_port.replaced_by(private.listener, port):
+            strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
+    except private_port.PortError as error:
         raise FatalError(f"{error} Use --num_learners=1.") from None
+    stack.enter_context(same_user.gateway(port, private.path))
     seat.meet()
     return strategy
 

@@ -1,13 +1,15 @@
 """Builds the learner from its settings and its run folder, and runs it."""
 
 import contextlib
+import copy
+import functools
 import time
 from typing import Any
 
 import tensorflow as tf
 
 from distrl import algorithms
-from distrl.core import presets, settings
+from distrl.core import importing, presets, settings
 from distrl.core.algorithm import Algorithm
 from distrl.core.catalog import ALGORITHMS
 from distrl.core.channel import Channel
@@ -21,9 +23,11 @@ from distrl.core.progress import Progress
 from distrl.core.protocol import Bulletin, Review, Verdict
 from distrl.core.replay_spec import queues
 from distrl.core.sequence import empty_sequence
-from distrl.launch import memory, preflight, runtime, warm_start, workers
+from distrl.launch import memory, preflight, runtime, tasks, warm_start, workers
 from distrl.launch.devices import Devices, open_devices
+from distrl.launch.learner_task import task_of
 from distrl.monitoring import console, logs
+from distrl.networks.layers import BEFORE_KERNEL
 from distrl.replay.connection import connect
 from distrl.roles import group
 from distrl.roles.callbacks import Callbacks
@@ -37,6 +41,7 @@ from distrl.roles.trainer import Trainer
 from distrl.storage import checkpoints, records, results, torso_names
 from distrl.storage.files import Folder, open_folder
 from distrl.storage.lease import Lease
+from distrl.storage.presence import Presence
 from distrl.storage.records import SavedRun
 
 
@@ -59,13 +64,17 @@ def learner(
     folder = open_folder(root_dir)
     run = preflight.resolve_run(folder, given)
     config = run.config
-    devices, task, algorithm = _build(config, seat)
-    _require_same_spaces(config, task)
-    workers.filmed_task(config)
+    devices = _open_devices(stack, config, seat)
+    task, doubts = task_of(folder, run)
+    if devices.kind != "CPU":
+        doubts += (f"The learner ran on a {devices.kind}, where runs are not known to repeat.",)
+    if seat:
+        group.announce(seat, task.spaces, task.frame_stack)
+    estimate = memory.Estimate(config, expected_actors)
+    BEFORE_KERNEL.set(estimate.add_weights)
+    algorithm = _build(config, task, devices, seat)
     policy = algorithm.policy
-    memory.require_room(
-        config, empty_sequence(task.spaces, policy.state_spec, 1, 1), task.frame_stack
-    )
+    estimate.add_data(empty_sequence(task.spaces, policy.state_spec, 1, 1), task.frame_stack)
     # A resumed run has no more need of the files that it started from.
     statistics = (
         None if checkpoints.has_trained(folder) else warm_start.apply(config.model, algorithm)
@@ -73,7 +82,8 @@ def learner(
     connection = stack.enter_context(connect(network, own_server))
     lease = stack.enter_context(Lease(folder, network.address))
     stack.enter_context(logs.log_to(folder, "learner"))
-    roster = Roster(connection, _first_bulletin(run, folder, task))
+    bulletin = _first_bulletin(run, folder, task)
+    roster = Roster(connection, bulletin)
 
     if result := results.finished(folder, config):
         preflight.say_result(folder, result, earlier=True)
@@ -86,7 +96,9 @@ def learner(
     parts = (task.spaces, algorithm, feed, devices.strategy)
     trainer = group.Chief(seat, *parts) if seat else Trainer(*parts)
     untrained = trainer.begin(runtime.describe_platform(), statistics)
+    untrained = functools.reduce(Progress.unrepeatable_because, doubts, untrained)
     progress = _begin_or_resume(folder, run, trainer, untrained)
+    lease.presence = Presence(folder, run.run_id)
     stack.enter_context(roster)
     _announce(config, devices, task)
 
@@ -110,22 +122,33 @@ def learner(
         connection,
         roster,
         actors,
+        starts_actors=bool(expected_actors),
     )
     reviews = Reviews(
         connection,
         roster,
-        make_stand_in=lambda: _stand_in_evaluator(config, folder),
+        make_stand_in=lambda: _stand_in_evaluator(bulletin, folder),
         on_evaluation=lambda review, verdict: journal.add_evaluation(review, verdict, wall_secs()),
     )
     timeout_secs = network.connect_timeout_secs
     role = Learner(
-        config, trainer, roster, dispatcher, reviews, journal, wall_secs, timeout_secs, callbacks
+        config,
+        trainer,
+        roster,
+        dispatcher,
+        reviews,
+        journal,
+        wall_secs,
+        timeout_secs,
+        callbacks,
+        devices.kind,
     )
 
     def on_stop(_: object, error: BaseException | None, __: object) -> None:
         if isinstance(error, Interrupted):
             journal.close()
-            reviews.export_before_stopping(journal.saved)
+            if journal.saved.iteration:
+                reviews.export_before_stopping(journal.saved)
 
     stack.push(on_stop)
     lost = progress.iteration and (config.model.warmstart_path or config.model.initializer_file)
@@ -138,26 +161,23 @@ def learner(
 
 def follower(stack: contextlib.ExitStack, config: Config, seat: Seat) -> None:
     """A learner that knows only its chief: neither the run folder nor the replay server."""
-    devices, task, algorithm = _build(config, seat)
+    devices = _open_devices(stack, config, seat)
+    task = tasks.described(config, *group.announced(seat))
+    algorithm = _build(config, task, devices, seat)
     whole = feed_for(algorithm, task.spaces).example
     group.follow(seat, algorithm, devices.strategy, whole)
 
 
-def _build(config: Config, seat: Seat | None) -> tuple[Devices, Task, Algorithm]:
+def _open_devices(stack: contextlib.ExitStack, config: Config, seat: Seat | None) -> Devices:
     runtime.use_threads(config.learner_threads)
-    devices = open_devices(config, seat)
-    task, _ = workers.load_task(config)
+    return open_devices(stack, config, seat)
+
+
+def _build(config: Config, task: Task, devices: Devices, seat: Seat | None) -> Algorithm:
     # A group's scope would broadcast each first value, and an empty one crashes TensorFlow. With
     # one replica in each process, plain variables will do.
     with devices.strategy.scope() if devices.strategy and not seat else contextlib.nullcontext():
-        return devices, task, algorithms.build(config, task)
-
-
-def _require_same_spaces(config: Config, task: Task) -> None:
-    if config.env.eval_env_kwargs:
-        other = workers.load_task(config, evaluation=True)[0].spaces
-        if str(other) != str(task.spaces):
-            raise FatalError(f"--eval_env_kwargs gives {other}, but training has {task.spaces}.")
+        return algorithms.build(config, task)
 
 
 def _announce(config: Config, devices: Devices, task: Task) -> None:
@@ -168,6 +188,7 @@ def _announce(config: Config, devices: Devices, task: Task) -> None:
         f"{config.collect_sequence_length} steps), minibatch {config.minibatch_size:,}, "
         f"{config.final_env_steps:,} steps in all."
     )
+    console.say(tasks.describe_reading(task, config))
     if config.preset:
         flags = settings.as_typed(presets.in_force(config.to_dict()))
         console.say(f"Preset {config.preset}, under your flags: {flags}")
@@ -182,6 +203,7 @@ def _first_bulletin(run: SavedRun, folder: Folder, task: Task) -> Bulletin:
         root_dir=folder.root,
         spaces=str(task.spaces),
         tables=list(queues(run.config)),
+        readings=task.spaces.readings,
     )
 
 
@@ -203,7 +225,7 @@ def _begin_or_resume(
     progress = torso_names.renumbered(progress, untrained.variables)
     trainer.restore(progress)
     console.say(f"Resuming at {progress.env_steps:,} steps.")
-    if place := results.set_aside(folder):
+    if place := results.set_aside(folder, config):
         checkpoints.keep(folder, progress)
         console.say(f"The earlier policies and result are kept in {place}.")
     before, after = saved.config.to_dict(), config.to_dict()
@@ -218,16 +240,20 @@ def _begin_or_resume(
             f"Changed: {changed}. The learning rate is now {now:.3g}, and {last:.3g} "
             f"at {config.final_env_steps:,} steps."
         )
+    reasons = list(untrained.unrepeatable)
     if platform != progress.platform:
-        return progress.unrepeatable_because(f"The learner resumed on {platform}.")
-    return progress
+        reasons.append(f"The learner resumed on {platform}.")
+    if edited := importing.differing(untrained.code, progress.code):
+        console.say(f"The code of {edited} has changed. The run goes on with the new code.")
+        reasons.append(f"The code of {edited} was changed at {progress.env_steps:,} steps.")
+    progress = copy.replace(progress, code=untrained.code, spaces=untrained.spaces)
+    return functools.reduce(Progress.unrepeatable_because, reasons, progress)
 
 
-def _stand_in_evaluator(config: Config, folder: Folder) -> Reviewer:
+def _stand_in_evaluator(run: Bulletin, folder: Folder) -> Reviewer:
     console.say("No evaluator is connected, so the learner exports and evaluates on the side.")
     with tf.device(host()):
-        task, watchdog = workers.load_task(config, evaluation=True)
-        evaluator = workers.make_evaluator(config, task, folder, watchdog)
+        evaluator = workers.make_evaluator(run, folder, membership=None)
 
     def review(review: Review, weights: bytes) -> Verdict:
         with tf.device(host()):

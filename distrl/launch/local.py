@@ -22,6 +22,7 @@ from distrl.replay import cluster_key, installation, ports, server
 from distrl.roles.callbacks import Callbacks
 from distrl.storage import lease, records, results
 from distrl.storage.files import Folder, open_folder
+from distrl.storage.presence import Presence
 
 logger = logging.getLogger(__name__)
 
@@ -102,7 +103,8 @@ def _supervise(
 ) -> None:
     learners = functools.partial(_learners, config, chief, reverb_port)
     frozen_after_secs = max(config.step_timeout_secs, _MIN_FROZEN_SECS)
-    progress = functools.partial(_iterations_done, folder)
+    with folder.locked(""):  # Makes the folder.
+        progress = functools.partial(_iterations_done, folder, Presence(folder))
     label = f"--root_dir={folder.root}"
     supervisor = Supervisor(learners, others, label, frozen_after_secs, progress)
     supervisor.run(load_tensorflow=functools.partial(_load_shared_modules, config))
@@ -152,7 +154,9 @@ def _num_actors(config: Config) -> int:
     return config.num_actors
 
 
-def _iterations_done(folder: Folder) -> int:
+def _iterations_done(folder: Folder, presence: Presence) -> int:
+    """Asked before every restart, which must not begin a new run where the folder used to be."""
+    presence.require_in_place()
     return (folder.read(records.METRICS) or b"").count(b"\n")
 
 

@@ -1,8 +1,5 @@
-"""Refuses a batch that is too large, before anything has tried to hold it."""
+"""Refuses networks and batches that are too large, before anything has tried to hold them."""
 
-import math
-import os
-import pathlib
 from collections.abc import Iterable
 
 import numpy as np
@@ -10,55 +7,80 @@ import numpy as np
 from distrl.core.config import Config
 from distrl.core.errors import FatalError
 from distrl.core.sequence import Sequence
+from distrl.launch import limits
+from distrl.launch.limits import gib
 
 _MAX_MESSAGE_BYTES = 2**30  # A Reverb message must stay below 2 GB.
-_COPIES = 4  # As received, as joined, as tensors, and as features.
+_LEARNER_BYTES, _WORKER_BYTES = 2**29, 2**27  # Before any weights or data.
+# Peak memory in multiples of the weights: with the optimizer's state, the checkpoint, and the
+# copies that are made to draw, send and export them.
+_WEIGHTS_IN_LEARNER, _WEIGHTS_IN_WORKER = 16, 7
+# Likewise of a batch: as received, joined, converted and encoded; and in the actors and in replay.
+_BATCH_IN_LEARNER, _BATCH_ON_ITS_WAY = 9, 7
 
 
-def require_room(config: Config, one_step: Sequence, frames: int) -> None:
-    """`one_step` is a step of one environment, of which the network sees `frames` at once."""
-    length, state = config.collect_sequence_length, _bytes(one_step.state)
-    frame = _bytes(one_step.observation)
-    per_env = (_bytes(one_step.columns().values()) - state) * length + state
-    batch = per_env * config.num_envs
-    # The learner adds stacked frames to each step, and a memory to each piece that it trains on.
-    memories = state * (length // config.train_length if config.model.has_memory else 0)
-    in_update = _COPIES * per_env + 2 * ((frames - 1) * frame * length + memories)
-    sequences = config.update_size // length
-    needed = in_update * sequences + batch * config.policy_lag
-    available = _memory_bytes()
-    if needed > available:
-        raise FatalError(
-            f"A batch of {config.update_size:,} steps is {_gib(per_env * sequences)}, and training "
-            f"on it needs about {_gib(needed)}; this machine has {_gib(available)}. "
-            "Lower --num_envs or --collect_sequence_length."
+class Estimate:
+    """Adds up what the run's processes on this machine will need, and refuses as soon as it can."""
+
+    def __init__(self, config: Config, local_actors: int | None) -> None:
+        """`local_actors` are started beside the learner, along with an evaluator and replay."""
+        self._config = config
+        self._workers = local_actors + 1 if local_actors else 0
+        self._weights = 0
+        self._learner: float = 0
+        self._others: float = _WORKER_BYTES * self._workers
+
+    def add_weights(self, size: int) -> None:
+        """Call with the bytes of each kernel before it is made."""
+        self._weights += size
+        self._learner += _WEIGHTS_IN_LEARNER * size
+        self._others += _WEIGHTS_IN_WORKER * size * self._workers
+        self._require_room(
+            f"Networks with {gib(self._weights)} of weights or more",
+            "Make --actor_fc_layers, --value_fc_layers or the observation smaller.",
         )
-    rows = min(config.buffer_capacity, config.final_iteration * config.num_envs)
-    # All but one final observation are zeros, which the buffer compresses.
-    if config.replays and needed + (buffer := (per_env - frame * (length - 1)) * rows) > available:
-        raise FatalError(
-            f"A replay buffer of {rows * length:,} steps needs up to {_gib(buffer)}; this machine "
-            f"has {_gib(available)}. Lower --replay_capacity."
+
+    def add_data(self, one_step: Sequence, frames: int) -> None:
+        """`one_step` is a step of one environment, of which the network sees `frames` at once."""
+        config = self._config
+        length, state = config.collect_sequence_length, _bytes(one_step.state)
+        frame = _bytes(one_step.observation)
+        per_env = (_bytes(one_step.columns().values()) - state) * length + state
+        batch, sequences = per_env * config.num_envs, config.update_size // length
+        # The learner adds stacked frames to each step, and a memory to each piece it trains on.
+        memories = state * (length // config.train_length if config.model.has_memory else 0)
+        in_update = _BATCH_IN_LEARNER * per_env + 2 * ((frames - 1) * frame * length + memories)
+        self._learner += in_update * sequences / config.num_learners + batch * config.policy_lag
+        self._others += _BATCH_ON_ITS_WAY * batch * bool(self._workers)
+        self._require_room(
+            f"With a batch of {config.update_size:,} steps, which is {gib(per_env * sequences)}, "
+            "the networks and data",
+            "Lower --num_envs or --collect_sequence_length.",
         )
-    if (message := per_env * config.shard_size) > _MAX_MESSAGE_BYTES:
-        raise FatalError(
-            f"A shard's sequence is {_gib(message)}, past the limit of {_gib(_MAX_MESSAGE_BYTES)}. "
-            "Lower --envs_per_shard or --collect_sequence_length."
-        )
+        if config.replays:
+            rows = min(config.buffer_capacity, config.final_iteration * config.num_envs)
+            # All but one final observation are zeros, which the buffer compresses.
+            self._learner += (per_env - frame * (length - 1)) * rows
+            self._require_room(
+                f"With a replay buffer of {rows * length:,} steps, the networks and data",
+                "Lower --replay_capacity.",
+            )
+        if (message := per_env * config.shard_size) > _MAX_MESSAGE_BYTES:
+            raise FatalError(
+                f"A shard's sequence is {gib(message)}, past the limit of "
+                f"{gib(_MAX_MESSAGE_BYTES)}. Lower --envs_per_shard or --collect_sequence_length."
+            )
+
+    def _require_room(self, what: str, advice: str) -> None:
+        learners = (_LEARNER_BYTES + self._learner) * self._config.num_learners
+        needs = [(learners + self._others, "over the run's processes", limits.of_all_processes())]
+        if limit := limits.of_one_process():
+            reserved = limits.RESERVED_ADDRESSES if "-v" in limit.source else _LEARNER_BYTES
+            needs.append((reserved + self._learner, "in the learner", limit))
+        for needed, where, limit in needs:
+            if needed > limit.size:
+                raise FatalError(f"{what} need about {gib(needed)} {where}; {limit}. {advice}")
 
 
 def _bytes(arrays: Iterable[np.ndarray]) -> int:
     return sum(array.nbytes for array in arrays)
-
-
-def _memory_bytes() -> float:
-    """The machine's, or less in a container with a limit."""
-    try:
-        limit = float(pathlib.Path("/sys/fs/cgroup/memory.max").read_text())
-    except (OSError, ValueError):
-        limit = math.inf
-    return min(limit, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-
-
-def _gib(size: float) -> str:
-    return f"{size / 2**30:,.1f} GiB"

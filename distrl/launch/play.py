@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from distrl.core import settings
 from distrl.core.env_config import EnvConfig
 from distrl.core.environment import Task
 from distrl.core.errors import FatalError
@@ -20,9 +21,9 @@ from distrl.policies import saved
 from distrl.roles import evaluation, recording
 from distrl.roles.episodes import Episodes
 from distrl.roles.watchdog import Watchdog
-from distrl.storage import records
+from distrl.storage import records, trust
 from distrl.storage.destination import Destination
-from distrl.storage.files import open_folder
+from distrl.storage.files import Folder, open_folder
 
 
 def play(
@@ -35,20 +36,26 @@ def play(
     video_episodes: int,
     video_secs: float,
     eval_env_kwargs: dict[str, Any] | None,
+    env_name: str | None,
 ) -> None:
     folder = open_folder(root_dir)
     run = records.load_run(folder)
     if run is None:
         raise FatalError(f"There is no run in {folder.root}.")
+    env = copy.replace(run.config.env, env_name=env_name or run.config.env.env_name)
+    source, given = folder.path(records.CONFIG), ["env_name"] if env_name else []
+    trust.require_named(settings.values_of(env), given, source)
+    trust.remember(settings.values_of(env))
     runtime.use_threads(1)
     policy = saved.LoadedPolicy(folder, saved.locate(folder, policy_name))
-    env = copy.replace(run.config.env.for_evaluation(), eval_env_kwargs=eval_env_kwargs)
+    env = copy.replace(env.for_evaluation(), eval_env_kwargs=eval_env_kwargs)
     env = env.for_evaluation()
     if video:
         destination = Destination(video, "mp4", "--video")
         with recording.requiring_render(env.env_name):
             filmed = _load(env, render=True)
-    task = evaluation.with_an_end(_load(env))
+    endless = _load(env)
+    task = evaluation.with_an_end(endless)
     for ours, theirs in [
         (policy.observation, task.spaces.observation),
         (policy.action, task.spaces.action),
@@ -62,20 +69,30 @@ def play(
 
     rng = generator(seed, Purpose.EVALUATION)
     indices = range(min(count, evaluation.MAX_PARALLEL_ENVS))
-    act = _actor(policy, len(indices), rng)
+    act, patience = _actor(policy, len(indices), rng), evaluation.Patience(endless)
+
+    def advance() -> None:
+        patience.update()
+        act(episodes)
+
     with (
         watchdog.watching(),
         contextlib.closing(Episodes(task, indices, watchdog.tick)) as episodes,
     ):
-        played = evaluation.play(episodes, count, lambda: act(episodes), rng).episodes
+        patience.begin(episodes, _length_in_training(folder))
+        tally = evaluation.play(episodes, count, advance, rng)
+    played = tally.episodes
     returns = [episode.total_reward for episode in played]
+    figures = statistics.fmean(returns), statistics.pstdev(returns), min(returns), max(returns)
+    mean, spread, least, most = (console.figure(x, 2).replace(",", "") for x in figures)
     console.say(
         f"{task.name}, {policy_name} policy at {policy.env_steps:,} steps, "
         f"{_episodes(count)}: mean return "
-        f"{statistics.fmean(returns):.2f} (std {statistics.pstdev(returns):.2f}, min "
-        f"{min(returns):.2f}, max {max(returns):.2f}), mean length "
+        f"{mean} (std {spread}, min {least}, max {most}), mean length "
         f"{statistics.fmean(episode.length for episode in played):.1f}"
     )
+    if unended := patience.count_cut(tally):
+        console.say(f"{unended} of them had not ended. {evaluation.ADVICE_ON_ENDLESS}")
 
     if video:
         console.say(f"Recording {_episodes(video_episodes)} (--video_episodes).")
@@ -83,14 +100,21 @@ def play(
         act = _actor(policy, 1, rng)
         film = recording.record(filmed, 0, video_episodes, video_secs, act, rng, watchdog)
         destination.write(film.mp4)
-        mean = statistics.fmean(episode.total_reward for episode in film.episodes)
+        mean = console.figure(statistics.fmean(each.total_reward for each in film.episodes))
         cut = f", cut at {video_secs:g} s (--video_secs)" if film.cut else ""
-        console.say(f"Wrote {destination.path}: mean return {mean:.1f}{cut}.")
+        console.say(f"Wrote {destination.path}: mean return {mean}{cut}.")
 
 
 def _load(env: EnvConfig, render: bool = False) -> Task:
+    """Its observations keep their precision, since an export takes them as they come."""
     task = loading.load(env, stock=True, render=render)
-    return copy.replace(task, soft_horizon=env.soft_horizon)
+    return copy.replace(task, soft_horizon=env.soft_horizon, keeps_precision=True)
+
+
+def _length_in_training(folder: Folder) -> int:
+    """The highest mean length of episodes that the run has had."""
+    lengths = (x.get("train_episode_length") for x in records.iter_lines(folder, records.METRICS))
+    return int(max(filter(None, lengths), default=0))
 
 
 def _shapes(space: Space) -> Any:

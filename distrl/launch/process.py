@@ -18,7 +18,9 @@ from distrl.core.errors import DistrlError, Interrupted
 
 logger = logging.getLogger("process")  # Outside "distrl", so only the log file hears it.
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM]
+if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup, a hang-up is no reason.
+    STOP_SIGNALS.append(signal.SIGHUP)
 ERROR_PREFIX = "distrl: error: "
 _STOP_SECS, _CLEANUP_SECS = 4.0, 60.0
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from importlib import metadata
 from typing import Any, NoReturn, cast
 
-from distrl.launch import process
+from distrl.launch import limits, process
 from distrl.monitoring import logs
 
 # How XLA compiles for a CPU. Other devices ignore all of these but the second.
@@ -37,13 +37,16 @@ XLA_FLAGS = " ".join(
 def prepare() -> None:
     """The first thing a command does once its flags are known to be good."""
     logs.take_over_stderr()
+    limits.require_address_space()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     # It doubles the speed of convolutions, and is on by default for some processors only.
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
     os.environ["XLA_FLAGS"] = f"{XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
     # An environment may fork. gRPC need not prepare for that, as the children never use it.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    sys.path.append(os.getcwd())  # For --env_name=module:Name-v0.
+    # TensorFlow would otherwise read a file in Cloud Storage with the length that it had before.
+    os.environ.update(GCS_STAT_CACHE_MAX_AGE="0", GCS_READ_CACHE_MAX_SIZE_MB="0")
+    del sys.argv[1:]  # A user's module may parse the command line as it is imported.
 
 
 def hide_accelerators() -> None:

@@ -20,7 +20,7 @@ _LIVE_WITHIN_SECS = 3.0
 def show(stack: contextlib.ExitStack, network: NetworkConfig, root_dir: str | None) -> None:
     if root_dir and not network.replay_buffer_server_address:
         learner = lease.holder(open_folder(root_dir))
-        if learner is None:
+        if not (learner and "address" in learner):
             raise DistrlError(f"No learner is running in {root_dir}.")
         network = copy.replace(network, replay_buffer_server_address=learner["address"])
     connection = stack.enter_context(connect(network))
@@ -43,7 +43,7 @@ def _describe(bulletin: Bulletin, table_sizes: dict[str, int]) -> list[str]:
         collecting_is_slower = waiting > (0.1 if config.policy_lag else 0.5)
         lines += [
             f"Progress    {latest['env_steps']:,} of {total:,} steps"
-            + ("" if score is None else f", return {score:,.1f}"),
+            + ("" if score is None else f", return {console.figure(score)}"),
             f"Policy lag  {latest['policy_lag']}",
             f"Bottleneck  {'collecting' if collecting_is_slower else 'learning'}: "
             f"the learner waits for data {waiting:.0%} of the time",

@@ -5,10 +5,12 @@ import posixpath
 
 import numpy as np
 
+from distrl.core import space_codec
 from distrl.core.algorithm import Algorithm
 from distrl.core.errors import FatalError
 from distrl.core.model_config import ModelConfig
 from distrl.core.policy import name_of
+from distrl.core.spaces import Readings, Spaces
 from distrl.monitoring import console
 from distrl.ops.moments import Moments
 from distrl.storage import checkpoints, torso_names
@@ -16,6 +18,21 @@ from distrl.storage.files import open_folder
 
 _UNSEEN_IN_SHAPES = {"activation", "observation_cutoff", "min_q_value", "max_q_value"}
 _PACE = "value/target_rate"  # It starts anew, so that the values' units follow the new rewards.
+
+
+def readings(path: str, spaces: Spaces) -> Readings:
+    """Those of the run that is started from, whose weights are made for them.
+
+    An action's reading follows its bounds, so it stays as `spaces` has it.
+    """
+    stored = checkpoints.to_start_from(path).spaces
+    theirs = space_codec.decode(stored) if stored else spaces.with_readings({})
+    shapes = [[leaf.shape for leaf in each.observation.leaves] for each in (theirs, spaces)]
+    if shapes[0] != shapes[1]:
+        return spaces.readings  # `apply` says what does not fit.
+    actions = set(spaces.action.names("action"))
+    own = {name: each for name, each in spaces.readings.items() if name in actions and stored}
+    return {name: each for name, each in theirs.readings.items() if name not in actions} | own
 
 
 def apply(config: ModelConfig, algorithm: Algorithm) -> Moments | None:
@@ -56,13 +73,14 @@ def _load_run(path: str, algorithm: Algorithm) -> Moments:
     wanted, had = algorithm.config.fixed_settings(), source.fixed_settings
     for name in _UNSEEN_IN_SHAPES & wanted.keys() & had.keys():
         theirs[f"--{name}"], ours[f"--{name}"] = had[name], wanted[name]
+    reward_scale = [each for each in algorithm.variables if name_of(each) == "reward_scale"]
     for name in sorted(ours | theirs):
         if ours.get(name) != theirs.get(name):
             raise FatalError(
                 f"--warmstart_path={path} ({had.get('algorithm', 'ppo')}) has another network: "
                 f"{name} is {theirs.get(name, 'absent')} there and {ours.get(name, 'absent')} here."
             )
-    for variable in algorithm.network_variables:
+    for variable in [*algorithm.network_variables, *reward_scale]:
         value = source.variables.get(name_of(variable))
         if value is not None and value.shape == variable.shape and name_of(variable) != _PACE:
             variable.assign(value)

@@ -1,28 +1,26 @@
 """Builds and runs the roles that take their settings from the learner."""
 
 import contextlib
-import copy
 import os
+import queue
 import socket
 import uuid
 
 import numpy as np
 
 from distrl import algorithms
-from distrl.core import protocol
+from distrl.core import protocol, threads
 from distrl.core.config import Config
-from distrl.core.environment import Task
-from distrl.core.errors import FatalError
 from distrl.core.network_config import NetworkConfig
+from distrl.core.protocol import Bulletin, Mail, Order, Review, Weights
 from distrl.envs import loading
-from distrl.launch import runtime
+from distrl.launch import runtime, tasks
 from distrl.monitoring import logs
 from distrl.replay.connection import connect
+from distrl.roles import evaluation
 from distrl.roles.actor import Actor
-from distrl.roles.evaluator import Evaluator
+from distrl.roles.evaluator import Abandoned, Evaluator
 from distrl.roles.membership import Membership
-from distrl.roles.recording import requiring_render
-from distrl.roles.watchdog import Watchdog
 from distrl.storage import records
 from distrl.storage.files import Folder, open_folder
 
@@ -30,71 +28,97 @@ from distrl.storage.files import Folder, open_folder
 def actor(
     stack: contextlib.ExitStack, network: NetworkConfig, root_dir: str | None, name: str = ""
 ) -> None:
-    name = name or _unique_name("actor")
+    """Only a supervisor gives a `name`."""
+    own_name = name or _unique_name("actor")
     if root_dir:
-        stack.enter_context(logs.log_to(open_folder(root_dir), name))
-    membership = _enter(stack, network, "actor", name)
-    run = membership.bulletin
-    config = Config.from_dict(run.config)
-    task, watchdog = load_task(config)
-    worker = Actor(
-        config, task, algorithms.build(config, task).policy, membership.connection, watchdog
-    )
-    for mail, payload in membership.join(run, task.spaces, worker.close):
-        watchdog.timeout_secs = membership.bulletin.config["step_timeout_secs"]
-        worker.handle(mail, payload)
+        stack.enter_context(logs.log_to(open_folder(root_dir), own_name))
+    membership = _enter(stack, network, "actor", own_name)
+    worker, settings = None, None
+    for run in membership.learners(supervised=bool(name)):
+        config = Config.from_dict(run.config)
+        if (run.config, run.readings) != settings:
+            worker, settings = None, (run.config, run.readings)
+        if not (worker or loading.takes_index(config.env)):
+            worker = _make_actor(membership, run, free=None)
+        weights: list[tuple[Mail, bytes]] = []
+        for mail, payload in membership.mail(run):
+            if not worker and isinstance(mail, Order):  # Now it knows which indices are its own.
+                first = mail.shard * config.shard_size
+                worker = _make_actor(membership, run, range(first, first + config.shard_size))
+                for waiting in weights:
+                    worker.handle(*waiting)
+            if worker:
+                worker.handle(mail, payload)
+            elif isinstance(mail, Weights):
+                weights = [(mail, payload)]
+        if worker:
+            worker.close()  # The next learner may give its shards to others.
 
 
 def evaluator(
     stack: contextlib.ExitStack, network: NetworkConfig, root_dir: str | None, name: str = ""
 ) -> None:
+    """Only a supervisor gives a `name`."""
     membership = _enter(stack, network, "evaluator", name or _unique_name("evaluator"))
-    run = membership.bulletin
-    folder = open_folder(root_dir or run.root_dir)
-    if not root_dir and records.CONFIG not in folder.names_in(""):
-        raise FatalError(f"The learner's {run.root_dir} is not on this host. Give --root_dir.")
-    stack.enter_context(logs.log_to(folder, "evaluator"))
+    exports: queue.SimpleQueue[tuple[Evaluator, Review, bytes]] = queue.SimpleQueue()
+
+    def answer(worker: Evaluator, review: Review, weights: bytes) -> None:
+        with contextlib.suppress(Abandoned):
+            membership.connection.send(protocol.REPORTS_TABLE, worker.review(review, weights))
+
+    def export_for_ever() -> None:
+        while True:
+            answer(*exports.get())
+
+    def intercept(mail: Mail, weights: bytes) -> bool:
+        if worker and isinstance(mail, Review) and not mail.episodes:
+            exports.put((worker, mail, weights))
+            return True
+        return False
+
+    threads.start(export_for_ever)
+    membership.intercept = intercept
+    worker, settings = None, None
+    for run in membership.learners(supervised=bool(name)):
+        if not worker or (run.config, run.readings, run.root_dir) != settings:
+            folder = _folder_of(run, root_dir, membership)
+            stack.enter_context(logs.log_to(folder, "evaluator"))
+            worker = make_evaluator(run, folder, membership)
+            worker.is_unwanted = lambda: membership.is_outdated
+            settings = (run.config, run.readings, run.root_dir)
+        for mail, weights in membership.mail(run):
+            if isinstance(mail, Review):
+                answer(worker, mail, weights)
+        worker.close()
+
+
+def make_evaluator(run: Bulletin, folder: Folder, membership: Membership | None) -> Evaluator:
     config = Config.from_dict(run.config)
-    task, watchdog = load_task(config, evaluation=True)
-    worker = make_evaluator(config, task, folder, watchdog)
-    for mail, weights in membership.join(run, task.spaces, worker.close):
-        if isinstance(mail, protocol.Review):
-            membership.connection.send(protocol.REPORTS_TABLE, worker.review(mail, weights))
+    free = evaluation.indices_of(config)
+    task, watchdog = tasks.load(config, run.readings, evaluation=True, free=free)
+    if membership:
+        membership.require_spaces(run, task.spaces)
+    algorithm, filmed = algorithms.build(config, task), tasks.filmed(config, run.readings, free)
+    return Evaluator(task, algorithm, folder, watchdog, run.run_id, filmed)
 
 
-def load_task(
-    config: Config, *, evaluation: bool = False, render: bool = False
-) -> tuple[Task, Watchdog]:
-    """The task, with the settings that change how it is played."""
-    env, model = config.env.for_evaluation() if evaluation else config.env, config.model
-    watchdog = Watchdog(env.env_name, config.step_timeout_secs)
-    loading.resolve(env.env_name)  # Importing a simulator may rightly take longer than a step.
-    with watchdog.watching():
-        task = loading.load(env, render=render)
-    return copy.replace(
-        task,
-        spaces=copy.replace(
-            task.spaces,
-            previous_action=model.use_previous_action,
-            previous_reward=model.use_previous_reward,
-        ),
-        soft_horizon=env.soft_horizon,
-        frame_stack=model.frame_stack or task.frame_stack,
-        reward_clip=task.reward_clip if env.reward_clip is None else env.reward_clip,
-    ), watchdog
+def _make_actor(membership: Membership, run: Bulletin, free: range | None) -> Actor:
+    config = Config.from_dict(run.config)
+    task, watchdog = tasks.load(config, run.readings, free=free)
+    membership.require_spaces(run, task.spaces)
+    policy = algorithms.build(config, task).policy
+    return Actor(config, task, policy, membership.connection, watchdog)
 
 
-def filmed_task(config: Config) -> Task | None:
-    """The task of --eval_video. One that cannot render is refused."""
-    if not config.eval_video:
-        return None
-    with requiring_render(config.env.env_name):
-        return load_task(config, evaluation=True, render=True)[0]
-
-
-def make_evaluator(config: Config, task: Task, folder: Folder, watchdog: Watchdog) -> Evaluator:
-    algorithm = algorithms.build(config, task)
-    return Evaluator(config, task, algorithm, folder, watchdog, filmed_task(config))
+def _folder_of(run: Bulletin, root_dir: str | None, membership: Membership) -> Folder:
+    """The evaluator's view of the run folder. It writes nothing to one that holds another run."""
+    folder = open_folder(root_dir or run.root_dir)
+    if (records.read_json(folder, records.CONFIG) or {}).get("run_id") != run.run_id:
+        raise membership.refuse(
+            f"{folder.root} does not hold the learner's run, {run.run_id}. Give --root_dir the "
+            f"path that the learner's {run.root_dir} has on this host."
+        )
+    return folder
 
 
 def _enter(stack: contextlib.ExitStack, network: NetworkConfig, role: str, name: str) -> Membership:

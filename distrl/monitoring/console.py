@@ -21,10 +21,12 @@ _RATE_WINDOW = 50  # Updates of the display.
 def say(text: str) -> None:
     """Prints a line for the user, and keeps it in the log."""
     logger.debug("%s", text)
-    try:
-        print(text, flush=True)
-    except BrokenPipeError:
-        sys.stdout = None  # The reader left, as `head` does. Training goes on.
+    print(text, flush=True)
+
+
+def figure(value: float, decimals: int = 1) -> str:
+    """A return for people. A small one keeps its digits, whatever the rewards' units are."""
+    return f"{value:.3g}" if 0 < abs(value) < 1 else f"{value:,.{decimals}f}"
 
 
 class ProgressDisplay:
@@ -35,7 +37,7 @@ class ProgressDisplay:
         self._recent: collections.deque[tuple[int, float]] = collections.deque(maxlen=_RATE_WINDOW)
         self._next_line = 0.0
         self._bar = None
-        if sys.stdout and sys.stdout.isatty():
+        if sys.stdout.isatty():
             columns = (rich.progress.BarColumn(20), rich.progress.TextColumn("{task.description}"))
             self._bar = rich.progress.Progress(*columns, auto_refresh=False, redirect_stderr=False)
             self._task = self._bar.add_task("", total=total_env_steps)
@@ -70,7 +72,7 @@ class ProgressDisplay:
 
     def _describe(self, env_steps: int, train_return: float | None) -> str:
         parts = [f"{100 * env_steps // self._total:3d}% {env_steps:,} steps"]
-        parts.append("return -" if train_return is None else f"return {train_return:,.1f}")
+        parts.append("return -" if train_return is None else f"return {figure(train_return)}")
         steps, secs = (b - a for a, b in zip(self._recent[0], self._recent[-1], strict=True))
         if secs > 0:
             left = datetime.timedelta(seconds=round((self._total - env_steps) * secs / steps))

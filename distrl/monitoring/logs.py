@@ -8,13 +8,14 @@ import os
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Buffer, Iterator
+from typing import TextIO
 
 from distrl.core import threads
 from distrl.core.errors import DistrlError
 from distrl.storage.files import Folder
 
-_STDERR = 2
+_STDOUT, _STDERR = 1, 2
 _UPLOAD_SECS = 10.0
 
 
@@ -22,7 +23,7 @@ def take_over_stderr() -> None:
     """Parts `sys.stderr`, which stays on the console, from the descriptor that C++ writes to."""
     if logging.getLogger("distrl").handlers:
         return  # Done before this process was forked.
-    sys.stderr = os.fdopen(os.dup(_STDERR), "w", buffering=1, errors="backslashreplace")
+    sys.stdout, sys.stderr = _console(_STDOUT), _console(os.dup(_STDERR))
     with open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), _STDERR)
 
@@ -34,6 +35,21 @@ def take_over_stderr() -> None:
     logging.getLogger("distrl").setLevel(logging.DEBUG)
     logging.getLogger("distrl").handlers = [_to_console()]
     faulthandler.enable(sys.stderr, all_threads=False)
+
+
+class _Unbreakable(io.FileIO):
+    """Drops what cannot be written: a closed pipe or terminal is no reason to stop training."""
+
+    def write(self, data: Buffer, /) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return memoryview(data).nbytes
+
+
+def _console(descriptor: int) -> TextIO:
+    raw = _Unbreakable(descriptor, "w", closefd=False)
+    return io.TextIOWrapper(io.BufferedWriter(raw), errors="backslashreplace", line_buffering=True)
 
 
 def show_only_warnings() -> None:
@@ -70,7 +86,7 @@ def log_to(folder: Folder, role: str, *, background: bool = True) -> Iterator[No
 
     def upload() -> None:
         with lock, contextlib.suppress(DistrlError):  # A log is no reason to stop training.
-            if text := unsent.read():
+            if (done.is_set() or folder.may_append()) and (text := unsent.read()):
                 folder.append(name, text)
 
     if background:

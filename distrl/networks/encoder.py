@@ -12,7 +12,8 @@ from distrl.core.spaces import ActionSpace, Box, Discrete, Leaf, Spaces
 from distrl.ops.moments import Moments
 
 _LIMIT = 10.0  # In standard deviations.
-_MIN_VARIANCE = 1e-8
+# A spread is rounding, and no signal, below this share of the mean or below this value.
+_ROUNDING, _LEAST_SPREAD = 2.0**-23, 1e-13
 _SMALLEST_IMAGE = 5  # Pixels a side.
 
 
@@ -26,18 +27,21 @@ class Features(NamedTuple):
 class Encoder:
     """Normalizes numbers, makes choices one-hot, and stacks frames.
 
-    Until it is given statistics, it changes numbers only by clipping them.
+    Until it is given statistics, it changes numbers only by clipping them. A number that has never
+    varied is read as 0, since nothing says what scale it has.
     """
 
     def __init__(self, spaces: Spaces, config: ModelConfig) -> None:
         self.spaces, self._inputs, self._frames = spaces, spaces.inputs, config.frame_stack or 1
-        observed = enumerate(spaces.observation.leaves)
-        self.images = tuple(
-            i for i, leaf in observed if i != spaces.mask and _is_image(leaf, config)
-        )
+        self._image_axes = {
+            index: axes
+            for index, leaf in enumerate(spaces.observation.leaves)
+            if index != spaces.mask and (axes := image_axes(leaf, config.network))
+        }
+        self.images = tuple(self._image_axes)
         if config.network == "cnn" and not self.images:
             raise FatalError(
-                f"--network=cnn needs a Box of two or three axes, and there are only "
+                f"--network=cnn needs a Box of two to four axes, and there are only "
                 f"{spaces.observation}."
             )
         self.normalized = tuple(
@@ -75,18 +79,22 @@ class Encoder:
         return Features(tuple(parts), legal), state
 
     def as_floats(self, features: Features) -> list[tf.Tensor]:
-        """The parts, with whole-numbered images brought between 0 and 1."""
+        """The parts, with images brought between 0 and 1 unless their reading has done that."""
         parts = list(features.parts)
         for index in self.images:
             leaf = self._inputs[index]
-            brightest = 1 if leaf.high.dtype.kind == "f" else max(leaf.high.max(), 1)
+            assert isinstance(leaf, Box)
+            as_it_is = leaf.high.dtype.kind == "f" or leaf.conversion
+            brightest = 1 if as_it_is else leaf.reading.unit or max(leaf.high.max(), 1)
             parts[index] = tf.cast(parts[index], tf.float32) * np.float32(1 / brightest)
         return parts
 
     def assign(self, moments: Moments) -> None:
         """Takes the statistics of the `normalized` inputs, flattened and joined."""
         if self.normalized:
-            scale = 1 / np.sqrt(moments.variance + _MIN_VARIANCE)
+            spread = np.sqrt(moments.squared_deviations / max(moments.size, 1))
+            varies = spread > _ROUNDING * abs(moments.mean) + _LEAST_SPREAD
+            scale = np.divide(1, spread, out=np.zeros_like(spread), where=varies)
             for variable, value in [(self._mean, moments.mean), (self._scale, scale)]:
                 variable.assign(value.astype(np.float32), read_value=False)
 
@@ -107,8 +115,11 @@ class Encoder:
     def _frame(self, observation: tuple[tf.Tensor, ...], index: int) -> tf.Tensor:
         leaf = self._inputs[index]
         if index in self.images:
-            image = observation[index] if len(leaf.shape) == 3 else observation[index][..., None]
-            return tf.transpose(image, [0, 2, 3, 1]) if _is_planar(leaf) else image
+            image, sides = observation[index], self._image_axes[index]
+            order = [*sides, *(axis for axis in range(len(leaf.shape)) if axis not in sides)]
+            if order != sorted(order):
+                image = tf.transpose(image, [0, *(axis + 1 for axis in order)])
+            return tf.reshape(image, [-1, *image_shape(leaf, sides)])
         if isinstance(leaf, Discrete) and index != self.spaces.mask:
             return _one_hot(observation[index], leaf)
         return self._flat(observation, index)
@@ -132,8 +143,7 @@ class Encoder:
     def _frame_spec(self, index: int) -> tf.TensorSpec:
         leaf = self._inputs[index]
         if index in self.images:
-            shape = (*leaf.shape[1:], leaf.shape[0]) if _is_planar(leaf) else (*leaf.shape, 1)[:3]
-            return tf.TensorSpec(shape, leaf.dtype)
+            return tf.TensorSpec(image_shape(leaf, self._image_axes[index]), leaf.dtype)
         if isinstance(leaf, Discrete) and index != self.spaces.mask:
             return tf.TensorSpec([leaf.options.sum()])
         return tf.TensorSpec([leaf.size])
@@ -148,16 +158,24 @@ def action_features(space: ActionSpace, action: tf.Tensor) -> tf.Tensor:
     return tf.concat([(numbers - centre) / half_range, *flags], axis=1)
 
 
-def _is_image(leaf: Leaf, config: ModelConfig) -> bool:
-    if config.network == "mlp" or not isinstance(leaf, Box) or len(leaf.shape) not in (2, 3):
-        return False
-    sides = leaf.shape[1:] if _is_planar(leaf) else leaf.shape[:2]
-    return config.network == "cnn" or (leaf.dtype == np.uint8 and min(sides) >= _SMALLEST_IMAGE)
+def image_axes(leaf: Leaf, network: str | None) -> tuple[int, ...]:
+    """The axes of an image's height and width, or none. Without a reading, its type decides."""
+    if not isinstance(leaf, Box):
+        return ()
+    if leaf.reading.image_axes is not None:
+        return tuple(leaf.reading.image_axes)
+    shape = leaf.shape
+    if network == "mlp" or len(shape) not in (2, 3):
+        return ()
+    first = int(len(shape) == 3 and shape[0] < _SMALLEST_IMAGE <= shape[2])
+    is_image = leaf.dtype == np.uint8 and min(shape[first : first + 2]) >= _SMALLEST_IMAGE
+    return (first, first + 1) if is_image or network == "cnn" else ()
 
 
-def _is_planar(leaf: Leaf) -> bool:
-    """Whether the channels come first."""
-    return len(leaf.shape) == 3 and leaf.shape[0] < _SMALLEST_IMAGE <= leaf.shape[2]
+def image_shape(leaf: Leaf, sides: tuple[int, ...]) -> tuple[int, int, int]:
+    """Height, width and channels. Every other axis, such as one of frames, joins the channels."""
+    height, width = (leaf.shape[axis] for axis in sides)
+    return height, width, leaf.size // (height * width)
 
 
 def _one_hot(values: tf.Tensor, leaf: Discrete) -> tf.Tensor:

@@ -1,9 +1,10 @@
 """Dense and convolutional layers, and their first weights."""
 
+import contextvars
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
@@ -14,6 +15,10 @@ from distrl.core.randomness import Purpose, generator
 
 HIDDEN_GAIN = math.sqrt(2)
 _SMALL_GAIN = 0.6
+# Is told the bytes of each kernel before it is drawn, and may refuse it by raising.
+BEFORE_KERNEL: contextvars.ContextVar[Callable[[int], None]] = contextvars.ContextVar(
+    "before_kernel", default=lambda _: None
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +39,7 @@ class Initializer:
 
     def kernel(self, name: str, shape: tuple[int, ...], gain: float = HIDDEN_GAIN) -> tf.Variable:
         """Kaiming's and LeCun's rules set their own scale, and heed only a gain below 1."""
+        BEFORE_KERNEL.get()(4 * math.prod(shape))
         fan_in = math.prod(shape[:-1])
         if self.kind == "kaiming_uniform":
             weights = self.rng.uniform(-1, 1, shape) * math.sqrt(6 / fan_in) * min(gain, 1)

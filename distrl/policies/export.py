@@ -1,19 +1,15 @@
 """SavedModels in TF-Agents' format, which load without distrl."""
 
-import contextlib
 import json
 import os
-import pathlib
-import tempfile
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from distrl.core.errors import FatalError
+from distrl.core.environment import Arrays
 from distrl.core.policy import Exploration, Policy, name_of
-from distrl.core.spaces import Discrete, Leaf, Spaces
+from distrl.core.spaces import Box, Discrete, Leaf, Spaces
 from distrl.policies import saved
 from distrl.policies.servable import Servable
 from distrl.storage.files import Folder
@@ -42,7 +38,7 @@ class Exporter:
             ),
         }
         servable = Servable(policy, spaces, exploration)
-        with _scratch_folder() as scratch:
+        with saved.scratch_folder() as scratch:
             servable.save(str(scratch), self._train_step, self._metadata)
             # Loaders wait for the specs, so those come last.
             self._graph_files = {
@@ -54,28 +50,35 @@ class Exporter:
         variables = [*policy.variables, self._train_step, *self._metadata.values()]
         keys = saved.checkpoint_keys(self._object_graph)
         self._variables = {keys[name_of(variable)]: variable for variable in variables}
-        self._have_graph: set[str] = set()
 
     def export(
-        self, folder: Folder, name: str, train_steps: int, env_steps: int, eval_return: float
+        self,
+        folder: Folder,
+        name: str,
+        train_steps: int,
+        env_steps: int,
+        eval_return: float,
+        weights: Arrays | None = None,
     ) -> None:
-        num_shards = 2 if saved.read_metadata(folder, name, "num_shards") == 1 else 1
+        """Writes `weights`, or else the variables as they are now."""
+        before = saved.read_files(folder, name)
+        num_shards = 2 if saved.read_variables(before).get("num_shards") == 1 else 1
         self._train_step.assign(train_steps)
         self._metadata["env_steps"].assign(env_steps)
         self._metadata["eval_return"].assign(eval_return)
         self._metadata["num_shards"].assign(num_shards)
 
-        files = self._variable_files(num_shards)
-        if name not in self._have_graph:
-            files |= self._graph_files
-        for file, data in files.items():
-            folder.write(f"{name}/{file}", data)
-        self._have_graph.add(name)
+        for file, data in self._variable_files(num_shards, weights or {}).items():
+            folder.write(os.path.join(name, file), data)
+        for file, data in self._graph_files.items():
+            if before.get(file) != data:
+                folder.write(os.path.join(name, file), data)
 
-    def _variable_files(self, num_shards: int) -> dict[str, bytes]:
+    def _variable_files(self, num_shards: int, weights: Arrays) -> dict[str, bytes]:
         """Data first, index last."""
-        tensors = {saved.OBJECT_GRAPH: self._object_graph, **self._variables}
-        with _scratch_folder() as scratch:
+        values = {key: weights.get(name_of(each), each) for key, each in self._variables.items()}
+        tensors = {saved.OBJECT_GRAPH: self._object_graph, **values}
+        with saved.scratch_folder() as scratch:
             parts = [str(scratch / f"part_{shard}") for shard in range(num_shards)]
             for shard, part in enumerate(parts):
                 keys = list(tensors)[shard::num_shards]
@@ -98,26 +101,31 @@ def _describe(policy: Policy, spaces: Spaces, greedy: bool) -> str:
     def usual_range(leaf: Leaf) -> list[Any]:
         if isinstance(leaf, Discrete):
             return [bound.astype(np.int64).ravel().tolist() for bound in (leaf.low, leaf.high)]
+        if isinstance(leaf, Box) and leaf.conversion:
+            return [float(leaf.conversion[0].min()), float(np.add(*leaf.conversion).max())]
         return [np.clip(float(bound), -255, 255) for bound in (leaf.low.min(), leaf.high.max())]
 
     ranges = [
         None if index in policy.normalized else usual_range(leaf)
         for index, leaf in enumerate(spaces.observation.leaves)
     ]
+    precise = [
+        name
+        for root, space in (("observation", spaces.observation), ("action", spaces.action))
+        for name, leaf in zip(space.names(root), space.leaves, strict=True)
+        if isinstance(leaf, Box) and leaf.needs_float64
+    ]
     return json.dumps(
-        {"greedy": greedy, "previous_reward": spaces.previous_reward, "ranges": ranges}
+        {
+            "greedy": greedy,
+            "previous_reward": spaces.previous_reward,
+            "ranges": ranges,
+            "observation": spaces.observation.outline,
+            "action": spaces.action.outline,
+            "needs_float64": precise,
+        }
     )
 
 
 def _scalar(name: str, value: float | str, dtype: tf.DType) -> tf.Variable:
     return tf.Variable(value, dtype=dtype, name=name, trainable=False)
-
-
-@contextlib.contextmanager
-def _scratch_folder() -> Iterator[pathlib.Path]:
-    try:
-        with tempfile.TemporaryDirectory(prefix="distrl-") as scratch:
-            yield pathlib.Path(scratch)
-    except (OSError, tf.errors.ResourceExhaustedError) as error:
-        reason = os.strerror(getattr(error, "errno", None) or 28)
-        raise FatalError(f"Cannot write an export in {tempfile.gettempdir()}: {reason}.") from None

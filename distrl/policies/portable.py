@@ -9,9 +9,8 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 from distrl.core.errors import FatalError
 from distrl.core.spaces import Space
-from distrl.policies import saved
+from distrl.policies import saved, specs
 from distrl.policies.specs import MID, TimeStep
-from distrl.storage.files import Folder
 
 type Arrays = dict[str, np.ndarray]
 
@@ -28,10 +27,14 @@ _STAND_INS = dict.fromkeys([tf.float16, tf.float64], tf.float32) | dict.fromkeys
 class Portable:
     """A function of named tensors, with no variables. Zero state and reward start an episode."""
 
-    def __init__(self, folder: Folder, batch_size: int | None) -> None:
-        """`folder` is an export. With no `batch_size`, any will do."""
-        self._folder, self._batch_size = folder, batch_size
-        self._policy = policy = saved.LoadedPolicy(folder, "")
+    def __init__(self, policy: saved.LoadedPolicy, batch_size: int | None) -> None:
+        """With no `batch_size`, any will do."""
+        if precise := policy.description.get("needs_float64"):
+            raise FatalError(
+                f"{precise[0]} varies too little beside its size for float32, which converted "
+                "models compute in. Centre it in the environment, or use distrl.load_policy."
+            )
+        self._policy, self._batch_size = policy, batch_size
         self._observation = self._specs(policy.observation, "observation")
         self._state = self._specs(policy.state, "state")
         reward = (
@@ -76,15 +79,17 @@ class Portable:
         return worst
 
     def _specs(self, space: Space, root: str) -> dict[str, tf.TensorSpec]:
-        specs: dict[str, tf.TensorSpec] = {}
+        named: dict[str, tf.TensorSpec] = {}
         for leaf, name in zip(space.leaves, saved.identifiers(space, root), strict=True):
             shape, dtype = [self._batch_size, *leaf.shape], tf.as_dtype(leaf.low.dtype)
             dtype = dtype if dtype == tf.uint8 else _stand_in(dtype)  # Images stay small.
-            specs[name] = tf.TensorSpec(shape, dtype, name)
-        return specs
+            named[name] = tf.TensorSpec(shape, dtype, name)
+        return named
 
     def _freeze(self) -> Any:
-        policy, model = self._policy, tf.saved_model.load(self._folder.root)
+        policy = self._policy
+        with saved.unpacked(policy.files) as path:
+            model = tf.saved_model.load(path)
         leaves, count = (*policy.observation.leaves, *policy.state.leaves), len(self._observation)
 
         def act(*tensors: tf.Tensor) -> list[tf.Tensor]:
@@ -92,10 +97,10 @@ class Portable:
             zeros = tf.zeros(tf.shape(tensors[0])[:1])
             reward = given.pop("reward", zeros)
             parts = [tf.cast(x, y.low.dtype) for x, y in zip(given.values(), leaves, strict=True)]
-            observation = policy.observation.unflatten(parts[:count])
+            observation = specs.with_text_keys(policy.observation.unflatten(parts[:count]))
             step = TimeStep(tf.cast(zeros, tf.int32) + MID, reward, zeros, observation)
             action, state, _ = model.action(step, tuple(parts[count:]))
-            return [*policy.action.flatten(action), *state]
+            return [*specs.leaves_of(policy.action, action), *state]
 
         traced = tf.function(act, autograph=False).get_concrete_function(*self.inputs.values())
         frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
@@ -119,15 +124,12 @@ class Portable:
     def _plausible(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """An observation, spread as those of training where the normalizer knows how that was."""
         description, leaves = self._policy.description, self._policy.observation.leaves
-        mean, scale = (
-            saved.read_metadata(self._folder, "", f"normalizer/{each}")
-            for each in ("mean", "scale")
-        )
+        mean, scale = (self._policy.variables.get(f"normalizer/{x}", ()) for x in ("mean", "scale"))
         start = 0
         for leaf, bounds in zip(leaves, description.get("ranges", [None]), strict=True):
             if bounds is None:
                 columns = slice(start, start := start + leaf.size)
-                values = rng.normal(mean[columns], 1 / scale[columns])
+                values = rng.normal(mean[columns], 1 / np.where(scale[columns], scale[columns], 1))
             elif leaf.low.dtype.kind == "f":
                 values = rng.uniform(bounds[0], bounds[1], leaf.size)
             else:

@@ -1,9 +1,13 @@
 """Opens exports, with TensorFlow alone."""
 
+import contextlib
+import errno
 import json
 import os
+import pathlib
 import re
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +17,7 @@ from tensorflow.core.protobuf import config_pb2, saved_model_pb2, trackable_obje
 
 from distrl.core.errors import FatalError
 from distrl.core.spaces import Leaves, Space
-from distrl.policies import specs
+from distrl.policies import screening, specs
 from distrl.storage import records
 from distrl.storage.files import Folder
 from distrl.storage.records import GRAPH, GRAPH_FILES, SPECS, VARIABLES
@@ -21,7 +25,9 @@ from distrl.storage.records import GRAPH, GRAPH_FILES, SPECS, VARIABLES
 FORMAT_VERSION = 1
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
-_UNREADABLE = (tf.errors.OpError, ValueError, LookupError)
+_UNREADABLE = (tf.errors.OpError, ValueError, LookupError, SyntaxError)
+
+type Files = dict[str, bytes]  # By their names within an export.
 
 
 def locate(folder: Folder, kind: str | None) -> str:
@@ -38,13 +44,44 @@ def locate(folder: Folder, kind: str | None) -> str:
     return name
 
 
-def read_metadata(folder: Folder, name: str, field: str) -> Any:
-    """A field of an export's metadata, or a variable. None if it cannot be read."""
+def read_files(folder: Folder, name: str) -> Files:
+    """Those that an export has, as of one moment, though training may be replacing it."""
+    variables = folder.names_in(os.path.join(name, "variables"))
+    # The index comes first, since its data files outlast the next export.
+    names = [f"variables/{file}" for file in reversed(variables) if not file.startswith(".")]
+    found = {file: folder.read(os.path.join(name, file)) for file in (*names, *GRAPH_FILES)}
+    return {file: data for file, data in found.items() if data is not None}
+
+
+@contextlib.contextmanager
+def unpacked(files: Files) -> Iterator[str]:
+    """A copy for TensorFlow to open, which would take brackets in a user's path for a pattern."""
+    with scratch_folder() as scratch:
+        (scratch / "variables").mkdir()
+        for name, data in files.items():
+            (scratch / name).write_bytes(data)
+        yield str(scratch)
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[pathlib.Path]:
     try:
-        reader = tf.train.load_checkpoint(folder.path(os.path.join(name, VARIABLES)))
-        return reader.get_tensor(checkpoint_keys(reader.get_tensor(OBJECT_GRAPH))[field])
-    except _UNREADABLE:
-        return None
+        with tempfile.TemporaryDirectory(prefix="distrl-") as scratch:
+            yield pathlib.Path(scratch)
+    except (OSError, tf.errors.ResourceExhaustedError) as error:
+        reason = os.strerror(getattr(error, "errno", None) or errno.ENOSPC)
+        raise FatalError(f"Cannot write an export in {tempfile.gettempdir()}: {reason}.") from None
+
+
+def read_variables(files: Files) -> dict[str, Any]:
+    """An export's weights and metadata by name, or nothing if it is damaged or not all there."""
+    if not all(map(files.get, GRAPH_FILES)):
+        return {}
+    with unpacked(files) as path, contextlib.suppress(*_UNREADABLE):
+        reader = tf.train.load_checkpoint(f"{path}/{VARIABLES}")
+        keys = checkpoint_keys(reader.get_tensor(OBJECT_GRAPH))
+        return {name: reader.get_tensor(key) for name, key in keys.items()}
+    return {}
 
 
 def checkpoint_keys(object_graph: bytes) -> dict[str, str]:
@@ -87,18 +124,21 @@ class LoadedPolicy:
         self.path = folder.path(name).rstrip("/")
         if SPECS not in folder.names_in(name):
             raise FatalError(f"There is no exported policy in {self.path}.")
-        version = read_metadata(folder, name, "format_version")
-        if version is None:
+        self.files = read_files(folder, name)
+        self.variables = variables = read_variables(self.files)
+        if "format_version" not in variables:
             raise FatalError(f"Cannot load {self.path}: it is damaged, or is not distrl's.")
-        records.require_version(int(version), FORMAT_VERSION, self.path)
+        records.require_version(int(variables["format_version"]), FORMAT_VERSION, self.path)
         # What `export._describe` wrote. The first release did not.
-        self.description = json.loads(read_metadata(folder, name, "description") or "{}")
-        self.env_steps = int(read_metadata(folder, name, "env_steps"))
+        self.description = json.loads(variables.get("description", "{}"))
+        self.env_steps = int(variables["env_steps"])
         self.uses_reward: bool = self.description.get("previous_reward", False)
-        graph, text = (folder.read(os.path.join(name, file)) or b"" for file in GRAPH_FILES)
         try:
-            self.observation, self.action, self.state = specs.decode(text)
-            self._start(saved_model_pb2.SavedModel.FromString(graph).meta_graphs[0])
+            observation, action, self.state = specs.decode(self.files[SPECS])
+            self.observation = specs.with_own_keys(observation, self.description.get("observation"))
+            self.action = specs.with_own_keys(action, self.description.get("action"))
+            self.files[GRAPH] = screening.screened(self.files[GRAPH])
+            self._start(saved_model_pb2.SavedModel.FromString(self.files[GRAPH]).meta_graphs[0])
         except (*_UNREADABLE, message.Error, text_format.Error) as error:
             reason = str(error).strip().partition("\n")[0]
             raise FatalError(f"Cannot load {self.path}: {reason}") from None
@@ -125,7 +165,8 @@ class LoadedPolicy:
         step_type, reward = np.array(~first, np.int32), np.asarray(reward, np.float32)
         results = self._run(step_type, reward, reward, *observation, *state)  # No discount is read.
         count = len(self.action.leaves)
-        return tuple(results[:count]), tuple(results[count:])
+        # TensorFlow may give the action and the state that remembers it the same memory.
+        return tuple(map(np.copy, results[:count])), tuple(results[count:])
 
     def _start(self, saved: Any) -> None:
         with tf.Graph().as_default() as graph:
@@ -137,7 +178,8 @@ class LoadedPolicy:
             intra_op_parallelism_threads=tf.config.threading.get_intra_op_parallelism_threads(),
         )
         session, saver = tf.compat.v1.Session(graph=graph, config=config), saved.saver_def
-        session.run(saver.restore_op_name, {saver.filename_tensor_name: f"{self.path}/{VARIABLES}"})
+        with unpacked(self.files) as path:
+            session.run(saver.restore_op_name, {saver.filename_tensor_name: f"{path}/{VARIABLES}"})
 
         signature = saved.signature_def["action"]
         by_path = "0/step_type" in signature.inputs

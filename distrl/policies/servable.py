@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from distrl.core.policy import Exploration, Policy, State, cleared
-from distrl.core.spaces import Discrete, Leaf, Spaces
+from distrl.core.spaces import Box, Discrete, Leaf, Spaces
 from distrl.policies import specs
 from distrl.policies.saved import identifiers, signature_names
 from distrl.policies.specs import PolicyStep, TimeStep
@@ -36,7 +36,9 @@ class Servable:
             specs.Bounded(name, leaf.low, leaf.high)
             for leaf, name in zip(space.leaves, identifiers(space, "action"), strict=True)
         )
-        return specs.encode(self._time_step_spec(_usual_type), action, self._state_spec)
+        return specs.encode(
+            self._time_step_spec(_usual_type), specs.with_text_keys(action), self._state_spec
+        )
 
     def save(self, path: str, train_step: tf.Variable, metadata: dict[str, tf.Variable]) -> None:
         """Writes the SavedModel, without its specs."""
@@ -58,18 +60,23 @@ class Servable:
         )
         state_names = [str(i) if by_path else x.name for i, x in enumerate(self._state_spec)]
         arguments = self._action_arguments(_usual_type)
+        (*fields, observation), state = arguments
+        observed = specs.leaves_of(self._spaces.observation, observation)
         flat_arguments = [
             tf.TensorSpec(spec.shape, spec.dtype, name)
-            for spec, name in zip(tf.nest.flatten(arguments), inputs, strict=True)
+            for spec, name in zip((*fields, *observed, *state), inputs, strict=True)
         ]
 
-        def action(*tensors: tf.Tensor) -> Any:
-            return self._action(*tf.nest.pack_sequence_as(arguments, tensors))
+        def action(step_type: tf.Tensor, reward: tf.Tensor, _: tf.Tensor, *rest: tf.Tensor) -> Any:
+            return self._act(step_type, reward, rest[: len(observed)], rest[len(observed) :])
+
+        acting = _signature(action, flat_arguments, outputs)
 
         # PolicySaver names these outputs after their types, and the last of a type stands.
         by_type = {variable.dtype.name: variable for _, variable in sorted(metadata.items())}
         signatures = {
-            "action": _signature(action, flat_arguments, outputs),
+            "action": acting,
+            "serving_default": acting,  # What TensorFlow Serving calls unless told otherwise.
             "get_initial_state": _signature(self._initial_state, [batch_size], state_names),
             "get_train_step": _signature(lambda: train_step, [], [train_step.dtype.name]),
             "get_metadata": _signature(lambda: list(by_type.values()), [], list(by_type)),
@@ -79,7 +86,9 @@ class Servable:
     def _named_by_path(self) -> bool:
         """Whether signatures can have TF-Agents' usual names. A key with a space in it cannot."""
         paths = self._spaces.observation.names("observation") + self._spaces.action.names("action")
-        return all(re.fullmatch(r"[\w/]+", path, re.ASCII) for path in paths)
+        as_arguments = {path.lower().replace("/", "_") for path in paths}
+        is_plain = all(re.fullmatch(r"[\w/]+", path, re.ASCII) for path in paths)
+        return is_plain and len(as_arguments) == len(paths)
 
     def _time_step_spec(self, type_of: Callable[[Leaf], Any]) -> TimeStep:
         space = self._spaces.observation
@@ -88,7 +97,8 @@ class Servable:
             for leaf, name in zip(space.leaves, identifiers(space, "observation"), strict=True)
         )
         reward, discount = (tf.TensorSpec([], name=name) for name in ("reward", "discount"))
-        return TimeStep(tf.TensorSpec([], tf.int32, "step_type"), reward, discount, observation)
+        step_type = tf.TensorSpec([], tf.int32, "step_type")
+        return TimeStep(step_type, reward, discount, specs.with_text_keys(observation))
 
     def _action_arguments(self, type_of: Callable[[Leaf], Any]) -> tuple[TimeStep, State]:
         return tf.nest.map_structure(
@@ -100,11 +110,13 @@ class Servable:
         return tuple(tf.zeros([batch_size, *spec.shape], spec.dtype) for spec in self._state_spec)
 
     def _action(self, time_step: TimeStep, policy_state: State = (), seed: None = None) -> Any:
-        space = self._spaces.observation
-        pairs = zip(space.flatten(time_step.observation), space.leaves, strict=True)
-        observation = tuple(tf.cast(part, leaf.dtype) for part, leaf in pairs)
-        action, state = self._step(time_step.step_type, time_step.reward, observation, policy_state)
-        return PolicyStep(self._spaces.action.unflatten(action), state)
+        observed = specs.leaves_of(self._spaces.observation, time_step.observation)
+        action, state = self._act(time_step.step_type, time_step.reward, observed, policy_state)
+        return PolicyStep(specs.with_text_keys(self._spaces.action.unflatten(action)), state)
+
+    def _act(self, step_type: tf.Tensor, reward: tf.Tensor, observed: Any, state: State) -> Any:
+        observation = tuple(map(_read, self._spaces.observation.leaves, observed))
+        return self._step(step_type, reward, observation, state)
 
     def _step_on_inputs(
         self, step_type: tf.Tensor, reward: tf.Tensor, observation: Any, state: State
@@ -119,8 +131,8 @@ class Servable:
         step = policy.step(inputs, state[:count], self._noise(tf.shape(first)[0]))
         action, state = self._for_env(step.action), step.state
         if spaces.previous_action:
-            pairs = zip(action, spaces.no_action, strict=True)
-            state += tuple(tf.cast(part, none.dtype) - none for part, none in pairs)
+            pairs = zip(map(_read, spaces.action.leaves, action), spaces.no_action, strict=True)
+            state += tuple(part - none for part, none in pairs)
         return action, state
 
     def _noise(self, batch_size: tf.Tensor) -> Any:
@@ -139,11 +151,20 @@ class Servable:
             if isinstance(leaf, Discrete):
                 part = tf.cast(part, tf.int64) + leaf.low.astype(np.int64)
             else:
+                if isinstance(leaf, Box) and leaf.conversion:
+                    part = tf.cast(part, tf.float64) * leaf.conversion[1] + leaf.conversion[0]
                 part = tf.cast(part, dtype) if dtype.kind == "f" else tf.round(part)
                 low, high = (x.astype(part.dtype.as_numpy_dtype) for x in (leaf.low, leaf.high))
                 part = tf.minimum(tf.maximum(part, low), high)
             leaves.append(tf.cast(part, dtype))
         return leaves
+
+
+def _read(leaf: Leaf, values: tf.Tensor) -> tf.Tensor:
+    """`leaf.read`, in TensorFlow."""
+    if isinstance(leaf, Box) and leaf.conversion:
+        values = (tf.cast(values, tf.float64) - leaf.conversion[0]) / leaf.conversion[1]
+    return tf.cast(values, leaf.dtype)
 
 
 def _function(function: Callable[..., Any]) -> Any:
@@ -167,9 +188,9 @@ def _own_type(leaf: Leaf) -> Any:
 
 
 def _float_for_a_box(leaf: Leaf) -> Any:
-    return leaf.low.dtype if isinstance(leaf, Discrete) else np.float32
+    return np.float32 if isinstance(leaf, Box) and not leaf.needs_float64 else leaf.low.dtype
 
 
 def _usual_type(leaf: Leaf) -> Any:
-    """TF-Agents users expect float32 for any fraction."""
-    return np.float32 if leaf.low.dtype.kind == "f" else leaf.low.dtype
+    """TF-Agents users expect float32 for any fraction that it can hold."""
+    return _float_for_a_box(leaf) if leaf.low.dtype.kind == "f" else leaf.low.dtype

@@ -4,6 +4,7 @@ A SavedModel knows a named tuple by its name and fields, so these classes stand 
 """
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import tensorflow as tf
 from google.protobuf import text_format
 from tensorflow.core.protobuf import struct_pb2
 
-from distrl.core.spaces import Box, Space
+from distrl.core.spaces import Box, Space, in_order
 
 FIRST, MID = 0, 1  # The step types at the start of an episode, and within one.
 
@@ -107,3 +108,37 @@ def _structure(message: Any) -> Any:
         case "tuple_value":
             return tuple(map(_structure, message.tuple_value.values))
     raise ValueError(f"Its specs hold {kind or 'nothing'}, where a spec belongs.")
+
+
+def with_text_keys(value: Any) -> Any:
+    """Dicts and tuples as a SavedModel holds them, which is with text for every key."""
+    if isinstance(value, dict):
+        names = _as_text(value)
+        return {names[key]: with_text_keys(part) for key, part in value.items()}
+    return tuple(map(with_text_keys, value)) if type(value) is tuple else value
+
+
+def leaves_of(space: Space, value: Any) -> list[Any]:
+    """As `space.flatten`, for a `value` that has text for every key."""
+    numbers = tf.nest.flatten(with_text_keys(space.unflatten(range(len(space.leaves)))))
+    by_number = dict(zip(numbers, tf.nest.flatten(value), strict=True))
+    return [by_number[number] for number in range(len(numbers))]
+
+
+def with_own_keys(stored: Space, outline: str | None) -> Space:
+    """A space from `decode`, with the keys that it has in the environment."""
+    if outline is None:
+        return stored
+    shaped = Space.from_outline(outline, stored.leaves)
+    return Space.from_outline(outline, leaves_of(shaped, stored.structure))
+
+
+def _as_text(keys: Iterable[Any]) -> dict[Any, str]:
+    """A key whose text another has, as 0 has beside "0", gets an underscore."""
+    names = {key: key for key in keys if isinstance(key, str)}
+    for key in in_order(key for key in keys if not isinstance(key, str)):
+        name = str(key)
+        while name in names.values():
+            name += "_"
+        names[key] = name
+    return names

@@ -10,7 +10,7 @@ from distrl.core import protocol, threads
 from distrl.core.clock import AwakeClock
 from distrl.core.errors import DistrlError
 from distrl.core.network_config import NetworkConfig
-from distrl.replay import tls
+from distrl.replay import access
 from distrl.replay.items import Column, Items
 from distrl.replay.link import Link, Subscription
 
@@ -138,10 +138,11 @@ class Connection:
 @contextlib.contextmanager
 def connect(network: NetworkConfig, own_server: str | None = None) -> Iterator[Connection]:
     """Connects as `network` says, or directly to `own_server`, which this process hosts."""
-    address, key = (own_server, None) if own_server else (network.address, network.cluster_key)
 
     def open_link() -> Link:
-        return Link(tls.check_access(key, address), key)
+        if own_server:
+            return Link(own_server, None)
+        return Link(access.check(network.cluster_key, network.address), network.cluster_key)
 
     connection = Connection(network.address, network.connect_timeout_secs, open_link)
     with contextlib.closing(connection):

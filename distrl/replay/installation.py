@@ -40,13 +40,17 @@ class Installation(NamedTuple):
     folder: Path
     named: bool  # By --reverb_env. Otherwise it is the one in the user's cache.
 
-    def start(self) -> subprocess.Popen[str]:
-        """Starts `service.reverb_server`, which dies with the thread that calls this."""
+    def start(self, *descriptors: int) -> subprocess.Popen[str]:
+        """Starts `service.reverb_server`, which dies with the thread that calls this.
+
+        It inherits `descriptors`.
+        """
         try:
             return subprocess.Popen(
                 [self.folder / "bin/python", "-BEs", _PROGRAM],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
+                pass_fds=descriptors,
                 text=True,
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
                 process_group=0,  # Ctrl-C is for its parent, which may still need it to stop well.

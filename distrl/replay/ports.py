@@ -14,12 +14,15 @@ _PRIVATE_PORTS = range(20_000, 32_000)
 _RELEASE_SECS = 1.5
 
 
-def listen(port: int) -> socket.socket:
-    """A socket that listens on every interface."""
+def listen(port: int, *, loopback_only: bool = False) -> socket.socket:
+    """A socket that listens on every interface, or on every address of the loopback device."""
     try:
-        if socket.has_dualstack_ipv6():
-            return socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True)
-        return socket.create_server(("", port))
+        dual = socket.has_dualstack_ipv6()
+        family = socket.AF_INET6 if dual else socket.AF_INET
+        listener = socket.create_server(("", port), family=family, dualstack_ipv6=dual)
+        if loopback_only:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+        return listener
     except OSError as error:
         raise FatalError(
             f"Cannot serve on port {port}: {os.strerror(error.errno or 0).lower()}. "

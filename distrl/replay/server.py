@@ -15,7 +15,7 @@ from distrl.core.clock import AwakeClock
 from distrl.core.errors import DistrlError, FatalError, describe_exit
 from distrl.core.network_config import NetworkConfig
 from distrl.core.replay_spec import ReplaySpec
-from distrl.replay import installation, ports, tls
+from distrl.replay import installation, ports, same_user, tls
 from distrl.replay.installation import Installation
 from distrl.replay.service import reverb_server
 
@@ -35,13 +35,19 @@ def serve(spec: ReplaySpec, network: NetworkConfig) -> Iterator[str]:
     installed = installation.ready(network.reverb_env)
     # Reverb would share a port with another server, and split the clients with it.
     ports.require_free(network.port)
-    port = ports.pick_free() if network.cluster_key else network.port
-    order = {"port": port, "open_to_all": network.insecure_open_port, "tables": _tables(spec)}
     with contextlib.ExitStack() as stack:
+        order = {"port": network.port, "listener": None, "tables": _tables(spec)}
+        address = f"127.0.0.1:{network.port}"
+        if not network.insecure_open_port:
+            listener, path = stack.enter_context(same_user.private_socket())
+            stack.enter_context(
+                tls.gateway(network.cluster_key, network.port, path)
+                if network.cluster_key
+                else same_user.gateway(network.port, path)
+            )
+            order["listener"], address = listener.fileno(), f"unix:{path}"
         stack.enter_context(contextlib.closing(_Service(installed, order)))
-        if network.cluster_key:
-            stack.enter_context(tls.gateway(network.cluster_key, network.port, port))
-        yield f"127.0.0.1:{port}"
+        yield address
 
 
 def _tables(spec: ReplaySpec) -> list[dict[str, Any]]:
@@ -88,26 +94,30 @@ class _Service:
                     f"{_FAILURE_WINDOW_SECS:g} s: {cause}."
                 )
             logger.warning("Restarting the replay service: %s.", cause)
-            ports.require_free(self._order["port"])
+            if self._order["listener"] is None:
+                ports.require_free(self._order["port"])
 
     def _run_once(self) -> str:
         """Returns why the process ended. Raises if starting it again would not help."""
-        self._process = process = self._installed.start()
+        order, inherited = self._order, []
+        if order["listener"] is not None:  # The server then holds its port only while it starts.
+            order, inherited = order | {"port": ports.pick_free()}, [order["listener"]]
+        self._process = process = self._installed.start(*inherited)
         with contextlib.suppress(BrokenPipeError), process:
             try:
                 assert process.stdin
                 with contextlib.suppress(BrokenPipeError), process.stdin:
-                    json.dump(self._order, process.stdin)
+                    json.dump(order, process.stdin)
                 said, hung = self._watch(process)
             finally:
                 process.kill()
         code, served = process.returncode, said.startswith("\n")
         if hung:
             return "hung: it gave no sign of life"
-        if code == reverb_server.CANNOT_CONFINE:
+        if code == reverb_server.CANNOT_CLOSE_PORT:
             raise FatalError(
-                f"{said.strip()} On a network you trust, --insecure_open_port starts with the "
-                "port open."
+                f"{said.strip()} If you trust every user and host that can reach it, "
+                "--insecure_open_port starts with the port open."
             )
         if not (served or self._closed.is_set()) and (
             problem := installation.problem_with(self._installed)

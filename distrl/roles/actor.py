@@ -1,6 +1,10 @@
 """The actor: carries out orders, each one round of one shard."""
 
 import dataclasses
+import random
+from typing import Any
+
+import numpy as np
 
 from distrl.core import protocol
 from distrl.core.config import Config
@@ -21,10 +25,15 @@ from distrl.roles.watchdog import Watchdog
 class _Shard:
     """A shard that this actor has worked on, and its last answer, in case that got lost."""
 
-    episodes: Episodes
+    episodes: Episodes | None  # None once it has been released.
     last_order: Order | None = None
     last_state: bytes | None = None  # Which its environments are in, if they can be saved.
     last_answer: dict[str, Column] = dataclasses.field(default_factory=dict)
+
+    def close(self) -> None:
+        if self.episodes:
+            self.episodes.close()
+        self.episodes = self.last_state = None
 
 
 class Actor:
@@ -36,7 +45,7 @@ class Actor:
         connection: Connection,
         watchdog: Watchdog,
     ) -> None:
-        self._config, self._task, self._connection = config, task, connection
+        self._config, self.task, self._connection = config, task, connection
         self._watchdog = watchdog
         self._variables = NamedVariables(policy.variables)
         self._rollout = Rollout(
@@ -60,45 +69,58 @@ class Actor:
 
     def close(self) -> None:
         with self._watchdog.watching():
-            for shard in self._shards.values():
-                shard.episodes.close()
+            while self._shards:
+                self._shards.popitem()[1].close()
 
     def _close_shards_before(self, round_number: int, keep: int) -> None:
         """A shard that has fallen further behind than the lag allows has gone to another actor."""
         for number, shard in list(self._shards.items()):
             if number != keep and shard.last_order and shard.last_order.round < round_number:
-                self._shards.pop(number).episodes.close()
+                self._shards.pop(number).close()
 
     def _answer(self, order: Order, state: bytes) -> dict[str, Column] | None:
         number, size = order.shard, self._config.shard_size
         self._close_shards_before(order.round - self._config.policy_lag - 2, keep=number)
-        if number not in self._shards:
-            indices = range(number * size, (number + 1) * size)
-            episodes = Episodes(self._task, indices, self._watchdog.tick, self._state_spec)
-            self._shards[number] = _Shard(episodes)
-        shard = self._shards[number]
-
+        shard = self._shards.setdefault(number, _Shard(None))
         last, continued = shard.last_order, False
         if last and last.recipient == order.recipient:
             if order.round <= last.round:
-                return shard.last_answer if order == last else None
-            continued = order.round == last.round + 1
+                if order.release:
+                    shard.close()
+                return shard.last_answer if order.round == last.round else None
+            continued = order.round == last.round + 1 and shard.episodes is not None
+        if shard.episodes is None:
+            indices = range(number * size, (number + 1) * size)
+            shard.episodes = Episodes(self.task, indices, self._watchdog.tick, self._state_spec)
+        episodes, notes, shared_before = shard.episodes, [], _shared_generators()
 
         rng = generator(self._config.seed, Purpose.ROLLOUT, order.shard, order.round)
         if state == shard.last_state:  # Restoring may cost a simulator as much as a reset.
             continued = True
         elif saved := protocol.unpack(state):
-            shard.episodes.restore(saved)
-            continued = True
+            notes, continued = episodes.restore(saved), True
         elif not continued:
-            shard.episodes.start(rng)
-        sequence = self._rollout(shard.episodes, rng, Exploration(*order.exploration))
-        if limit := self._task.reward_clip:
+            episodes.start(rng)
+        sequence = self._rollout(episodes, rng, Exploration(*order.exploration))
+        if limit := self.task.reward_clip:
             sequence.reward.clip(-limit, limit, out=sequence.reward)
+        if _shared_generators() != shared_before:
+            notes.append(
+                f"{self.task.name} draws from the global generator of NumPy or of `random`, and "
+                "not only from its own."
+            )
 
-        outcome = scores.outcome(shard.episodes.take_tally(), shard.episodes.save(), continued)
+        outcome = scores.outcome(episodes.take_tally(), episodes.save(), continued, notes)
         key = AnswerKey(order.recipient, order.shard, order.round)
         shard.last_order = order
         shard.last_state = protocol.pack(outcome.state) if outcome.state else None
         shard.last_answer = {"key": key.encode(), "outcome": outcome.encode(), **sequence.columns()}
+        if order.release:
+            shard.close()
         return shard.last_answer
+
+
+def _shared_generators() -> Any:
+    """The state of the generators that all environments of a process share."""
+    numpy_state: Any = np.random.get_state()
+    return numpy_state[1].tobytes(), numpy_state[2:], random.getstate()

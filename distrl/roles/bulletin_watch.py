@@ -38,6 +38,13 @@ class BulletinWatch:
                 self._changed.wait()
             return self._latest
 
+    def read_live(self) -> Bulletin:
+        """Waits for a bulletin that has ended or beats, and not one that a learner left behind."""
+        first = self.read()
+        while not (first.ended or self.wait_for_another(first, self._timeout_secs)):
+            pass  # `_enforce_deadline` ends the wait.
+        return self.read()
+
     def wait_for_another(self, seen: Bulletin, timeout_secs: float) -> bool:
         with self._changed:
             return self._changed.wait_for(lambda: self._latest is not seen, timeout_secs)

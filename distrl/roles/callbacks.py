@@ -35,7 +35,7 @@ class Callbacks:
 
     def still_stop_at(self, iteration: int) -> bool:
         """Whether callbacks stopped the run there, and today's do so on the same event."""
-        stop = self._channel and records.read_json(self._folder, _STOP)
+        stop = self._channel and records.read_json(self._folder, _STOP, iteration=int, on=dict)
         if not stop or stop["iteration"] != iteration:
             return False
         return bool(self._ask(stop["on"], again=True)["stopped_on"])

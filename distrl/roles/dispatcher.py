@@ -41,6 +41,7 @@ class _Shard:
     round: int  # The next to collect.
     state: bytes
     actor: Worker | None = None
+    heir: Worker | None = None  # Takes it over once its actor has answered, and closed it.
     sent_at: float | None = None  # None while no order is out.
     patience_secs: float = _MIN_PATIENCE_SECS
     # The columns received so far for that round, by sender and table.
@@ -63,11 +64,16 @@ class Dispatcher:
         connection: Connection,
         roster: Roster,
         expected_actors: int | None,
+        starts_actors: bool = False,
     ) -> None:
-        """`example` is a shard's sequence, for its shapes. The next two are the algorithm's."""
+        """`example` is a shard's sequence, for its shapes. The next two are the algorithm's.
+
+        `starts_actors` says that a supervisor starts them, so that the user need not.
+        """
         self._config, self._connection, self._roster = config, connection, roster
         self.example, self._expected_actors = example, expected_actors
         self._exploration, self._gathered = exploration, False
+        self._starts_actors = starts_actors
         self._shards = [
             _Shard(number, progress.iteration, protocol.pack(state))
             for number, state in enumerate(progress.shards)
@@ -110,10 +116,11 @@ class Dispatcher:
                     )
                 elif now - reminded > 5:
                     reminded = now + 25
+                    flag = f"--replay_buffer_server_address={self._connection.address}"
+                    advice = f"Start one with: distrl actor {flag}"
+                    starting = "They are still loading the task or building the network."
                     logger.warning(
-                        "Waiting for actors. Start one with: distrl actor "
-                        "--replay_buffer_server_address=%s",
-                        self._connection.address,
+                        "Waiting for actors. %s", starting if self._starts_actors else advice
                     )
             answers = self._answers.pop(round_number)
         return [answers[shard.number] for shard in self._shards]
@@ -155,26 +162,32 @@ class Dispatcher:
             weights = Weights(actor.recipient, version)
             self._connection.send(actor.mailbox, weights, self._policies[version])
         exploration = self._exploration(shard.round * self._config.batch_size, shard.number)
-        order = Order(actor.recipient, shard.number, shard.round, version, list(exploration))
+        place = (shard.number, shard.round, version)
+        order = Order(actor.recipient, *place, list(exploration), release=bool(shard.heir))
         self._connection.send(actor.mailbox, order, shard.state)
         shard.sent_at = self._roster.clock()
 
     def _assign(self, shard: _Shard) -> Worker | None:
-        """A shard stays with its actor, unless that one is gone or has two more than another."""
+        """A shard stays with its actor, unless that one is gone or has two more than another.
+
+        It then moves after one more round, so that its environments are never open in both.
+        """
         current = shard.actor
         lightest = min(self._roster.workers("actor"), key=self.loads.__getitem__, default=None)
-        if current and current.present and self.loads[current] - self.loads[lightest] < 2:
-            return current
-        if lightest:
-            self._move(shard, lightest)
-        return lightest
+        if not (current and current.present):
+            self._place(shard, lightest, heir=None)
+        elif not shard.heir and self.loads[current] - self.loads[lightest] >= 2:
+            self._place(shard, current, heir=lightest)
+        return shard.actor
 
-    def _move(self, shard: _Shard, actor: Worker) -> None:
-        if shard.actor:
-            logger.debug("Shard %d goes from %s to %s.", shard.number, shard.actor.name, actor.name)
-            self.loads -= collections.Counter([shard.actor])
-        self.loads[actor] += 1
-        shard.actor = actor
+    def _place(self, shard: _Shard, actor: Worker | None, heir: Worker | None) -> None:
+        """A shard that is on its way counts among its heir's."""
+        if owner := shard.heir or shard.actor:
+            self.loads -= collections.Counter([owner])
+        if owner := heir or actor:
+            logger.debug("Shard %d goes to %s.", shard.number, owner.name)
+            self.loads[owner] += 1
+        shard.actor, shard.heir = actor, heir
 
     def _receive(self, table: str, columns: dict[str, Any]) -> None:
         sender, number, round_number = AnswerKey.decode(columns["key"])
@@ -190,7 +203,9 @@ class Dispatcher:
                 return
 
             if actor is not shard.actor:  # Taken for lost, it answered first after all.
-                self._move(shard, actor)
+                self._place(shard, actor, heir=None)
+            elif shard.heir:
+                self._place(shard, shard.heir, heir=None)
             outcome = Outcome.decode(training["outcome"])
             # On a slow link an answer is long on its way while the actor sits idle.
             took_secs = self._roster.clock() - (shard.sent_at or self._roster.clock())

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distrl.core.environment import Arrays, Step, Task
+from distrl.core.environment import DIVERGED, Arrays, Step, Task
 from distrl.core.errors import FatalError
-from distrl.core.spaces import Leaves
+from distrl.core.spaces import Box, Discrete, Leaves
 
 
 class Episode(NamedTuple):
@@ -30,6 +30,12 @@ class Tally(NamedTuple):
         return {name: values[ends] for name, values in self.info.items()}
 
 
+class _Precise(Box):
+    @property
+    def dtype(self) -> np.dtype:
+        return self.low.dtype
+
+
 class Episodes:
     """Resets each environment as its episode ends, keeps score, and lets no NaN through."""
 
@@ -40,8 +46,18 @@ class Episodes:
         self._task, self._tick, self.count = task, tick, len(indices)
         self._envs = task.make(indices, tick)
         self._inputs = task.spaces.inputs
+        if task.keeps_precision:
+            self._inputs = tuple(
+                _Precise(x.low, x.high) if isinstance(x, Box) else x for x in self._inputs
+            )
         self._feedback_at_start = task.spaces.feedback(task.spaces.no_action, 0)
-        self._floats = [i for i, leaf in enumerate(self._inputs) if leaf.dtype == np.float32]
+        self._floats = [i for i, leaf in enumerate(self._inputs) if leaf.dtype.kind == "f"]
+        self._choices = [
+            (index, leaf)
+            for index, leaf in enumerate(task.spaces.observation.leaves)
+            if isinstance(leaf, Discrete) and index != task.spaces.mask
+        ]
+        self.max_steps = task.max_episode_steps
         # What to act on next: `Spaces.inputs`, and the policy's state.
         self.observation = tuple(self._zeros(leaf.shape, leaf.dtype) for leaf in self._inputs)
         self.memory = tuple(self._zeros(s.shape, s.dtype.as_numpy_dtype) for s in state_spec)
@@ -61,23 +77,24 @@ class Episodes:
     def step(self, action: Leaves, rng: np.random.Generator) -> Step:
         """Returns what followed `action`, with `Spaces.inputs` for its observation."""
         task = self._task
-        observation, reward, terminated, truncated, info = self._envs.step(action)
+        taken = tuple(map(np.copy, action)) if task.spaces.previous_action else ()
+        step = self._envs.step(action)  # It may change the action's arrays.
         self._tick()
+        observation, reward, terminated, truncated, info = step
+        if self._feedback_at_start:
+            observation += tuple(map(np.copy, task.spaces.feedback(taken, reward)))
+        pairs = zip(self._inputs, observation, strict=True)
+        observation = tuple([leaf.read(values) for leaf, values in pairs])
+        if DIVERGED in info:
+            self._void(step._replace(observation=observation), info[DIVERGED] == 1)
         self._returns += self._finite(reward, "reward", "step")
         self._lengths += 1
         self._ages += 1
-        if self._feedback_at_start:
-            observation += tuple(map(np.copy, task.spaces.feedback(action, reward)))
-        self.observation = observation = tuple(
-            [
-                a.astype(leaf.dtype, copy=False)
-                for a, leaf in zip(observation, self._inputs, strict=True)
-            ]
-        )
-        self._check_observation("step")
+        self.observation = observation
+        self._check_observation("step", terminated)
 
-        if task.max_episode_steps:
-            truncated = truncated | (self._ages >= task.max_episode_steps)
+        if self.max_steps:
+            truncated = truncated | (self._ages >= self.max_steps)
         over = self.just_ended = (terminated | truncated).nonzero()[0]
         if task.soft_horizon:
             truncated = truncated | (self._lengths >= task.soft_horizon)
@@ -89,6 +106,11 @@ class Episodes:
             self._reset(over, rng)
         self._infos.append(info)
         return Step(observation, reward, terminated, truncated, info)
+
+    @property
+    def oldest_age(self) -> int:
+        """Steps of the longest episode under way."""
+        return int(self._ages.max())
 
     def take_tally(self) -> Tally:
         """Covers the steps since the last one."""
@@ -105,11 +127,13 @@ class Episodes:
         state = self._envs.save()
         return state and state | {name: array.copy() for name, array in self._own().items()}
 
-    def restore(self, state: Arrays) -> None:
+    def restore(self, state: Arrays) -> list[str]:
+        """Returns any reasons why the environments may not go on as they would have."""
         own = self._own()
-        self._envs.restore({name: array for name, array in state.items() if name not in own})
+        reasons = self._envs.restore({name: x for name, x in state.items() if name not in own})
         for name, array in own.items():
             array[:] = state[name]
+        return reasons or []
 
     def render(self) -> np.ndarray:
         return self._envs.render()
@@ -126,6 +150,14 @@ class Episodes:
     def _zeros(self, shape: Iterable[int], dtype: Any) -> np.ndarray:
         return np.zeros((self.count, *shape), dtype)
 
+    def _void(self, step: Step, rows: np.ndarray) -> None:
+        """Makes `step` cut those episodes where they stood, with no reward."""
+        for part, before in zip(step.observation, self.observation, strict=True):
+            part[rows] = before[rows]
+        step.reward[rows], step.terminated[rows], step.truncated[rows] = 0, False, True
+        for name, values in step.info.items():
+            values[rows] = 1 if name == DIVERGED else np.nan
+
     def _score(self, ids: np.ndarray) -> None:
         for i in ids.tolist():
             score = (float(self._returns[i]), int(self._lengths[i]))
@@ -134,14 +166,28 @@ class Episodes:
 
     def _reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> None:
         self._ages[ids] = 0
-        first = (*self._envs.reset(ids, rng, reseed), *self._feedback_at_start)
+        observed = zip(self._inputs, self._envs.reset(ids, rng, reseed), strict=False)
+        first = (*(leaf.read(values) for leaf, values in observed), *self._feedback_at_start)
         for part, rows in zip(self.observation, first, strict=True):
             part[ids] = rows
         self._check_observation("reset")
 
-    def _check_observation(self, call: str) -> None:
+    def _check_observation(self, call: str, terminated: np.ndarray | None = None) -> None:
+        """A choice may be out of range where the episode has `terminated`, as nothing reads it."""
         for index in self._floats:
             self._finite(self.observation[index], "observation", call, index)
+        for index, leaf in self._choices:
+            outside = (self.observation[index] < leaf.low) | (self.observation[index] > leaf.high)
+            if terminated is not None:
+                outside[terminated] = False
+            if np.count_nonzero(outside):
+                env, *at = np.argwhere(outside)[0].tolist()
+                name = self._task.spaces.observation.names("observation")[index]
+                raise FatalError(
+                    f"{self._task.name} returned a choice outside its space from {call}(): "
+                    f"{name}{at or ''} is {self.observation[index][env, *at]}, and its range is "
+                    f"{leaf.low[*at]} to {leaf.high[*at]}."
+                )
 
     def _finite(self, values: np.ndarray, what: str, call: str, leaf: int = -1) -> np.ndarray:
         if np.count_nonzero(np.isfinite(values)) == values.size:  # Twice as quick as `all`.

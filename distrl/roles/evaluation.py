@@ -1,15 +1,25 @@
 """Plays whole episodes to score a policy."""
 
 import copy
+import time
 from collections.abc import Callable
 
 import numpy as np
 
+from distrl.core.config import Config
 from distrl.core.environment import Task
 from distrl.roles.episodes import Episodes, Tally
 
 MAX_PARALLEL_ENVS = 16
 MAX_EPISODE_STEPS = 100_000  # An episode with no limit of its own is scored as far as this.
+_FIRST_LIMIT, _LIMIT_GROWTH, _AFFORDABLE_SECS = 1_000, 10, 40.0
+_MOST_STEPS_AT_ONCE = 50  # That one call of `advance` takes.
+ADVICE_ON_ENDLESS = "If its episodes do not end by themselves, set --max_episode_steps."
+
+
+def indices_of(config: Config) -> range:
+    """Of the environments that evaluation steps together. They follow those of training."""
+    return range(config.num_envs, config.num_envs + min(config.eval_episodes, MAX_PARALLEL_ENVS))
 
 
 def with_an_end(task: Task) -> Task:
@@ -17,6 +27,37 @@ def with_an_end(task: Task) -> Task:
     if task.max_episode_steps:
         return copy.replace(task, soft_horizon=None)
     return copy.replace(task, max_episode_steps=MAX_EPISODE_STEPS)
+
+
+class Patience:
+    """Sets how far episodes with no time limit are scored.
+
+    That is 1,000 steps, or ten times the longest episode of training. The limit grows tenfold, up
+    to `MAX_EPISODE_STEPS`, for as long as the simulator is quick enough.
+    """
+
+    def __init__(self, task: Task) -> None:
+        """`task` is as it was before `with_an_end`."""
+        self._applies = not (task.max_episode_steps or task.soft_horizon)
+        self._limit, self._is_final = _FIRST_LIMIT, False
+
+    def begin(self, episodes: Episodes, longest_in_training: int) -> None:
+        """Starts an evaluation. It has the limit of the last, so that their scores compare."""
+        self._episodes, self._started = episodes, time.monotonic()
+        self._limit = min(max(self._limit, _LIMIT_GROWTH * longest_in_training), MAX_EPISODE_STEPS)
+
+    def update(self) -> None:
+        """Call before each `advance`."""
+        if not self._applies:
+            return
+        if not self._is_final and self._episodes.oldest_age + _MOST_STEPS_AT_ONCE >= self._limit:
+            self._is_final = _LIMIT_GROWTH * (time.monotonic() - self._started) > _AFFORDABLE_SECS
+            if not self._is_final:
+                self._limit = min(_LIMIT_GROWTH * self._limit, MAX_EPISODE_STEPS)
+        self._episodes.max_steps = self._limit
+
+    def count_cut(self, played: Tally) -> int:
+        return sum(self._applies and each.length >= self._limit for each in played.episodes)
 
 
 def play(

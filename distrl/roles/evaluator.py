@@ -1,92 +1,78 @@
-"""The evaluator: plays greedy episodes and writes SavedModels, away from the learner."""
+"""The evaluator: plays greedy episodes and has SavedModels written, away from the learner."""
 
 import functools
-import logging
-import math
 import statistics
+from collections.abc import Callable
 
 from distrl.core import protocol
 from distrl.core.algorithm import Algorithm
-from distrl.core.config import Config
 from distrl.core.environment import Task
 from distrl.core.policy import NamedVariables
 from distrl.core.protocol import Review, Verdict
 from distrl.core.randomness import Purpose, generator
-from distrl.policies import export, saved
 from distrl.roles import evaluation, recording, scores
 from distrl.roles.episodes import Episodes, Tally
+from distrl.roles.publisher import EXPORT_SECS, Publisher
 from distrl.roles.rollout import Rollout
 from distrl.roles.watchdog import Watchdog
 from distrl.storage.files import Folder
-from distrl.storage.records import EXPORTS, POLICIES, VIDEOS
-
-logger = logging.getLogger(__name__)
+from distrl.storage.records import VIDEOS
 
 _STEPS_PER_CALL = 25
-_EXPORT_SECS = 300.0
 _VIDEO_SECS = 20.0  # Without a GPU, MuJoCo takes about as long to draw them.
 
 
+class Abandoned(Exception):
+    """Nobody is waiting for the evaluation any more."""
+
+
 class Evaluator:
-    """It remembers nothing that matters: even the best return is read from that policy's export."""
+    """One thread evaluates, and another may export meanwhile."""
 
     def __init__(
         self,
-        config: Config,
         task: Task,
         algorithm: Algorithm,
         folder: Folder,
         watchdog: Watchdog,
+        run_id: str | None = None,
         filmed: Task | None = None,
     ) -> None:
         """With `filmed`, the task loaded to render, each evaluation also makes a video."""
-        self._seed, self._task = config.seed, evaluation.with_an_end(task)
-        self._folder, self._watchdog = folder, watchdog
-        num_envs = min(config.eval_episodes, evaluation.MAX_PARALLEL_ENVS)
-        self._indices = range(config.num_envs, config.num_envs + num_envs)
-        policy = algorithm.policy
-        self._state_spec = policy.state_spec
-        self._exploration = algorithm.exploration(config.final_env_steps, shard=0)
+        config, policy = algorithm.config, algorithm.policy
+        self._seed, self._task, self._folder, self._watchdog = config.seed, task, folder, watchdog
+        self._indices, self._state_spec = evaluation.indices_of(config), policy.state_spec
         self._variables = NamedVariables(policy.variables)
-        self._rollout = Rollout(policy, task.spaces, _STEPS_PER_CALL, num_envs, greedy=True)
-        self._exporter = functools.cache(functools.partial(export.Exporter, policy, task.spaces))
+        count = len(self._indices)
+        self._rollout = Rollout(policy, task.spaces, _STEPS_PER_CALL, count, greedy=True)
+        self._publisher = Publisher(algorithm, task.spaces, folder, run_id)
         self._episodes: Episodes | None = None
+        self._patience = evaluation.Patience(task)
         self._filmed = filmed and (filmed, Rollout(policy, task.spaces, 1, 1, greedy=True))
+        self.is_unwanted: Callable[[], bool] = lambda: False  # If so, `Abandoned` is raised.
 
-    def review(self, review: Review, weights: bytes) -> Verdict:
-        self._variables.assign(protocol.unpack(weights))
-        if review.export:
-            self._export("greedy", review)
-            self._export("collect", review)
-        played = self._play(review.episodes) if review.episodes else Tally(0, [], {})
+    def review(self, review: Review, packed_weights: bytes) -> Verdict:
+        weights = protocol.unpack(packed_weights)
+        if not review.episodes:
+            self._publisher.latest(review, weights)
+            return Verdict(review.recipient, review.iteration, [], [], {})
+        self._variables.assign(weights)
+        played, cut = self._play(review)
         returns = [episode.total_reward for episode in played.episodes]
         lengths = [episode.length for episode in played.episodes]
-        if returns:
-            self._export("best", review, statistics.fmean(returns))
-            if self._filmed:
-                self._record(*self._filmed, f"{VIDEOS}/{review.env_steps}.mp4")
-        return Verdict(
-            review.recipient, review.iteration, returns, lengths, scores.evaluation_info(played)
-        )
+        self._publisher.scored(review, weights, statistics.fmean(returns))
+        if self._filmed:
+            self.close()  # The filmed environment has the first of their indices.
+            self._record(*self._filmed, f"{VIDEOS}/{review.env_steps}.mp4")
+        info = scores.evaluation_info(played)
+        return Verdict(review.recipient, review.iteration, returns, lengths, info, cut)
 
     def close(self) -> None:
-        if self._episodes:
+        """Closes the environments. The next evaluation opens them again."""
+        episodes, self._episodes = self._episodes, None
+        if episodes:
             with self._watchdog.watching():
-                self._episodes.close()
-
-    def _export(self, kind: str, review: Review, score: float = math.nan) -> None:
-        """Never replaces a better or later policy, as an evaluator that was frozen might."""
-        name, folder = EXPORTS[kind], self._folder
-        with self._watchdog.watching(f"Exporting {name}", _EXPORT_SECS), folder.locked(POLICIES):
-            field, ours = (
-                ("eval_return", score) if kind == "best" else ("env_steps", review.env_steps)
-            )
-            theirs = saved.read_metadata(folder, name, field)
-            # The budget may have been lowered since a later policy was exported.
-            if theirs is None or theirs <= ours or (review.final and kind != "best"):
-                exporter = self._exporter(self._exploration if kind == "collect" else None)
-                exporter.export(folder, name, review.train_steps, review.env_steps, score)
-                logger.debug("Exported %s at %d env steps.", name, review.env_steps)
+                episodes.close()
 
     def _record(self, task: Task, step: Rollout, name: str) -> None:
         rng = generator(self._seed, Purpose.EVALUATION)
@@ -94,14 +80,23 @@ class Evaluator:
         film = recording.record(
             task, index, 1, _VIDEO_SECS, act, rng, self._watchdog, self._state_spec
         )
-        with self._watchdog.watching(f"Writing {name}", _EXPORT_SECS):
+        with self._watchdog.watching(f"Writing {name}", EXPORT_SECS):
             self._folder.write(name, film.mp4)
 
-    def _play(self, count: int) -> Tally:
-        rng = generator(self._seed, Purpose.EVALUATION)
+    def _play(self, review: Review) -> tuple[Tally, int]:
+        """Also returns how many of the episodes were cut for want of an end."""
+
+        def advance() -> None:
+            if self.is_unwanted():
+                raise Abandoned
+            self._patience.update()
+            self._rollout(episodes, rng)
+
+        rng, task = generator(self._seed, Purpose.EVALUATION), evaluation.with_an_end(self._task)
         with self._watchdog.watching():
-            episodes = self._episodes or Episodes(
-                self._task, self._indices, self._watchdog.tick, self._state_spec
+            episodes = self._episodes = self._episodes or Episodes(
+                task, self._indices, self._watchdog.tick, self._state_spec
             )
-            self._episodes = episodes
-            return evaluation.play(episodes, count, lambda: self._rollout(episodes, rng), rng)
+            self._patience.begin(episodes, review.longest_episode)
+            played = evaluation.play(episodes, review.episodes, advance, rng)
+        return played, self._patience.count_cut(played)

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 import tensorflow as tf
 
-from distrl.core import protocol
+from distrl.core import protocol, space_codec
 from distrl.core.algorithm import Algorithm
 from distrl.core.environment import Arrays
 from distrl.core.errors import FatalError
@@ -18,6 +18,7 @@ from distrl.core.group import Seat
 from distrl.core.policy import NamedVariables
 from distrl.core.progress import Progress, sha256
 from distrl.core.sequence import Sequence
+from distrl.core.spaces import Spaces
 from distrl.ops.loops import each
 from distrl.ops.moments import Moments
 from distrl.roles.dispatcher import Answer
@@ -71,11 +72,14 @@ class Chief(Trainer):
         update.pipes = self._pipes
         return update
 
-    def train(self, before: Progress, batch: Sequence, answers: list[Answer]) -> Trained:
+    def _learn(self, collected: Sequence, before: Progress) -> tuple[Arrays, int]:
         if not self._has_begun:  # Only the chief has read the checkpoint or the warm start.
             self._has_begun = True
             for pipe in self._pipes:
-                _send(pipe, before.variables)
+                _send(pipe, self._variables.read())
+        return super()._learn(collected, before)
+
+    def train(self, before: Progress, batch: Sequence, answers: list[Answer]) -> Trained:
         trained = super().train(before, batch, answers)
         after = trained.progress
         for pipe in self._pipes:
@@ -89,6 +93,17 @@ class Chief(Trainer):
                     "only by gradients, or by what has passed through `pooled`."
                 )
         return trained
+
+
+def announce(seat: Seat, spaces: Spaces, frame_stack: int) -> None:
+    """Tells the followers what to build their networks for, so that they make no environment."""
+    for pipe in seat.pipes:
+        _send(pipe, space_codec.encode(spaces) | {"frame_stack": frame_stack})
+
+
+def announced(seat: Seat) -> tuple[Spaces, int]:
+    arrays = _receive(seat.pipes[0])
+    return space_codec.decode(arrays), int(arrays["frame_stack"])
 
 
 def follow(

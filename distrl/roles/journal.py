@@ -16,6 +16,7 @@ from distrl.core.protocol import Review, Verdict
 from distrl.monitoring import console
 from distrl.monitoring.events import EventFile
 from distrl.roles.callbacks import Callbacks
+from distrl.roles.evaluation import ADVICE_ON_ENDLESS
 from distrl.storage import checkpoints, records
 from distrl.storage.files import Folder
 from distrl.storage.lease import Lease
@@ -50,7 +51,15 @@ class Journal:
         self.replay_log = ReplayLog(
             folder, config.buffer_capacity, progress.iteration * config.num_envs
         )
-        records.rewind_lines(folder, METRICS, progress.iteration)
+        if missing := progress.iteration - len(
+            records.rewind_lines(folder, METRICS, progress.iteration)
+        ):
+            logger.warning(
+                "%s lacks the lines of %d of the %d iterations so far. They cannot be made again.",
+                folder.path(METRICS),
+                missing,
+                progress.iteration,
+            )
         self.evaluations = {
             line["iteration"]: line
             for line in records.rewind_lines(folder, EVALUATIONS, progress.iteration)
@@ -67,7 +76,7 @@ class Journal:
 
     def __enter__(self) -> Self:
         period_secs = _REMOTE_FLUSH_SECS if self._folder.remote else _FLUSH_SECS
-        threads.repeat(self.flush, period_secs, self._closed)
+        threads.repeat(self._flush_unless_costly, period_secs, self._closed)
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -111,10 +120,25 @@ class Journal:
             "episodes": len(verdict.returns),
             **verdict.info,
         }
+        if verdict.cut_episodes:
+            line["cut_episodes"] = verdict.cut_episodes
+            if not any("cut_episodes" in each for each in self.evaluations.values()):
+                logger.warning(
+                    "%d evaluation episodes of %s had not ended after %d steps, and are scored as "
+                    "far as that. %s",
+                    verdict.cut_episodes,
+                    self._config.env.env_name,
+                    max(verdict.lengths),
+                    ADVICE_ON_ENDLESS,
+                )
         line |= self._callbacks.after_evaluation(line)
         with self._lock:
             self.evaluations[review.iteration] = line
             self._new_evaluations.append(line)
+
+    def _flush_unless_costly(self) -> None:
+        if self._folder.may_append():
+            self.flush()
 
     def flush(self, *, checkpoint: bool = False, last: bool = False) -> None:
         with self._writing:

@@ -4,12 +4,18 @@ import copy
 import dataclasses
 import functools
 import logging
+import math
 import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from distrl.core import importing
 from distrl.core.config import Config
+from distrl.core.environment import DIVERGED
 from distrl.core.progress import Progress
+from distrl.roles import scores
 from distrl.roles.activity import Activity
 from distrl.roles.callbacks import Callbacks
 from distrl.roles.dispatcher import Answer, Dispatcher
@@ -23,6 +29,8 @@ from distrl.storage.records import Record
 logger = logging.getLogger(__name__)
 
 _MIN_EPISODES = 20  # For --stop_at_return, so that a few lucky ones do not end a run.
+_EVALUATIONS, _MOST_ITERATIONS_BETWEEN = 10, 500  # In a run with no --eval_interval.
+_USUAL_EPISODE_STEPS = 1_000
 
 
 @dataclasses.dataclass
@@ -36,6 +44,8 @@ class Learner:
     wall_secs: Callable[[], float]
     timeout_secs: float  # For actors to appear.
     callbacks: Callbacks
+    device: str  # The kind that it trains on.
+    _has_diverged: bool = False
 
     def run(self, untrained: Progress | None, progress: Progress) -> Record:
         """Trains from `progress` to the end of the budget or a stop, and returns the result.
@@ -70,6 +80,15 @@ class Learner:
         self.dispatcher.publish(progress.iteration, progress.policy)
 
         progress = _note_irregularities(progress, answers)
+        if f"info/{DIVERGED}" in scalars and not self._has_diverged:
+            self._has_diverged = True
+            logger.warning(
+                "A simulation diverged in iteration %d. Such a step cuts its episode, and its "
+                "reward and observation are dropped; info/%s marks those iterations. Try a "
+                "smaller timestep.",
+                progress.iteration,
+                DIVERGED,
+            )
         progress = copy.replace(progress, wall_secs=self.wall_secs())
         line = {
             "iteration": progress.iteration,
@@ -93,9 +112,10 @@ class Learner:
         return progress, stopped_by
 
     def _reason_to_stop(self, progress: Progress, asked_by_callback: bool) -> str | None:
-        goal, enough = self.config.stop_at_return, len(progress.recent_episodes) >= _MIN_EPISODES
-        if goal is not None and enough and (progress.train_return or 0.0) >= goal:
-            return "stop_at_return"
+        if (goal := self.config.stop_at_return) is not None:
+            returns = self._scored_episodes(progress)[:, 0]
+            if len(returns) >= _MIN_EPISODES and returns.mean() >= goal:
+                return "stop_at_return"
         if asked_by_callback:
             return "callback"
         return "budget" if progress.iteration >= self.config.final_iteration else None
@@ -103,11 +123,27 @@ class Learner:
     def _review(self, progress: Progress, *, export: bool, final: bool) -> None:
         """Evaluates the untrained policy, the final one, and others by interval, each once."""
         config, iteration = self.config, progress.iteration
-        due = iteration == 0 or final or self._due(progress, config.eval_interval)
-        evaluate = due and config.eval_interval and iteration not in self.journal.evaluations
-        if export or evaluate:
-            episodes = config.eval_episodes if evaluate else 0
-            self.reviews.request(progress, export=export, episodes=episodes, final=final)
+        if export:
+            self.reviews.export(progress, final=final)
+        due = iteration == 0 or final or self._evaluation_is_due(progress)
+        if due and config.eval_interval != 0 and iteration not in self.journal.evaluations:
+            self.reviews.evaluate(progress, config.eval_episodes, final=final)
+
+    def _evaluation_is_due(self, progress: Progress) -> bool:
+        """With no interval, at each tenth of the budget, but never for more steps than training."""
+        config = self.config
+        if config.eval_interval is not None:
+            return self._due(progress, config.eval_interval)
+        period = min(-(-config.final_iteration // _EVALUATIONS), _MOST_ITERATIONS_BETWEEN)
+        if progress.iteration % period:
+            return False
+        lengths = self._scored_episodes(progress)[:, 1]
+        length = lengths.mean() if len(lengths) else _USUAL_EPISODE_STEPS
+        periods = math.ceil(config.eval_episodes * length / (period * config.batch_size))
+        return progress.iteration % (period * periods) == 0
+
+    def _scored_episodes(self, progress: Progress) -> np.ndarray:
+        return progress.recent_episodes[scores.counted(progress, self.config.num_envs)]
 
     def _due(self, progress: Progress, interval: int) -> bool:
         """Whether the last iteration passed a multiple of `interval` train steps."""
@@ -127,12 +163,13 @@ class Learner:
             "wall_secs": round(wall_secs, 3),
             "env_steps_per_sec": round(progress.env_steps / wall_secs, 1),
             "stopped_by": stopped_by,
-            "train_return": progress.train_return,
+            "train_return": scores.metrics(progress, [], self.config.num_envs)["train_return"],
             "eval_return": evaluation.get("eval_return"),
             "weights_sha256": progress.weights_sha256,
             "exactly_repeatable": not progress.unrepeatable,
             "not_repeatable_because": list(progress.unrepeatable),
             "platform": progress.platform,
+            "learner_device": self.device,
             "shard_rounds_by_actor": dict(sorted(self._activity.answers_by_actor.items())),
         }
 
@@ -151,5 +188,13 @@ def _note_irregularities(progress: Progress, answers: list[Answer]) -> Progress:
     for platform in {answer.actor.platform for answer in answers} - {progress.platform}:
         if (reason := f"An actor ran on {platform}.") not in progress.unrepeatable:
             logger.warning("%s The run began on %s.", reason, progress.platform)
+            progress = progress.unrepeatable_because(reason)
+    reasons = [note for answer in answers for note in answer.outcome.notes]
+    for answer in answers:
+        if modules := importing.differing(progress.code, answer.actor.code):
+            reasons.append(f"An actor ran another version of {modules} than the learner.")
+    for reason in reasons:
+        if reason not in progress.unrepeatable:
+            logger.warning("%s", reason)
             progress = progress.unrepeatable_because(reason)
     return progress

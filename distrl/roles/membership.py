@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from typing import Self
 
-from distrl.core import protocol, threads
+from distrl.core import importing, protocol, threads
 from distrl.core.errors import DistrlError, FatalError, Interrupted
 from distrl.core.protocol import Bulletin, End, Foreign, Goodbye, Heartbeat, Mail
 from distrl.core.spaces import Spaces
@@ -30,10 +30,14 @@ class Membership:
         self.connection, self._role, self._name, self._platform = connection, role, name, platform
         self._id = uuid.uuid4().hex[:12]
         self._watch = BulletinWatch(connection, timeout_secs)
-        self._inbox: queue.SimpleQueue[tuple[Mail, bytes]] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[tuple[Mail | Bulletin, bytes]] = queue.SimpleQueue()
         self._mailbox: str | None = None
         self._idle_since: float | None = time.monotonic()
         self._in_run = False
+        self._next: Bulletin | None = None
+        self._serving: Bulletin | None = None  # Of the learner whose settings this worker has.
+        # May take mail as it arrives, in the connection's thread, and then returns True.
+        self.intercept: Callable[[Mail, bytes], bool] = lambda *_: False
         self._left, self._closed = threading.Event(), threading.Event()
 
     def __enter__(self) -> Self:
@@ -54,56 +58,88 @@ class Membership:
         self.connection.flush(timeout_secs=0.5)
 
     @property
-    def bulletin(self) -> Bulletin:
-        return self._watch.read()
+    def is_outdated(self) -> bool:
+        """Whether another learner has taken the place of the one that it serves."""
+        return not self._serving or self._watch.read().incarnation != self._serving.incarnation
 
-    def join(
-        self, run: Bulletin, spaces: Spaces, close: Callable[[], None]
-    ) -> Iterator[tuple[Mail, bytes]]:
-        """Yields mail and its payload, through any restart of the learner, then calls `close`."""
+    def learners(self, *, supervised: bool) -> Iterator[Bulletin]:
+        """Yields the bulletin of each learner in turn, until the run ends. Read its `mail` then.
+
+        The replay server of a `supervised` worker has never served another run.
+        """
+        self._next = self._watch.read() if supervised else self._watch.read_live()
+        while run := self._next:
+            if edited := importing.edited_since_import():
+                raise DistrlError(
+                    f"{self._name} has an older copy of {edited}, which has been edited since. "
+                    "Start it again."
+                )
+            yield run
+        self._closed.set()
+        if not self._left.is_set():
+            logger.info("The run has ended.")
+
+    def require_spaces(self, run: Bulletin, spaces: Spaces) -> None:
         if str(spaces) != run.spaces:
-            raise _NotOurRun(
-                f"{self._name} is refused: its {run.config['env_name']} has {spaces}, and the "
-                f"learner's has {run.spaces}."
-            )
-        self._in_run = True
-        threads.start(lambda: self._keep_in_touch(run.run_id))
+            name = run.config["env_name"]
+            raise self.refuse(f"its {name} has {spaces}, and the learner's has {run.spaces}.")
+
+    def refuse(self, reason: str) -> FatalError:
+        """An error that ends this worker, and not the run."""
+        return _NotOurRun(f"{self._name} is refused: {reason}")
+
+    def mail(self, run: Bulletin) -> Iterator[tuple[Mail, bytes]]:
+        """Joins that learner, and yields mail and its payload until it is replaced or done."""
+        self._serving, self._next = run, None
+        if self._in_run:
+            self._send_heartbeat(run)
+        else:
+            self._in_run = True
+            threads.start(lambda: self._keep_in_touch(run))
         while True:
             self._idle_since = time.monotonic()
             mail, payload = self._inbox.get()
             self._idle_since = None
             if isinstance(mail, End) or self._left.is_set():
-                break
+                return
+            if isinstance(mail, Bulletin):
+                self._next = mail
+                return
             yield mail, payload
-        close()
-        self._closed.set()
-        if not self._left.is_set():
-            logger.info("The run has ended.")
 
-    def _keep_in_touch(self, run_id: str) -> None:
-        next_heartbeat, incarnation = 0.0, None
+    def _keep_in_touch(self, first: Bulletin) -> None:
+        next_heartbeat, incarnation = 0.0, first.incarnation
         while not self._left.is_set():
-            bulletin = self.bulletin
-            self._follow(bulletin, run_id)
-            if time.monotonic() >= next_heartbeat or bulletin.incarnation != incarnation:
-                self._send_heartbeat(run_id)
-                next_heartbeat = time.monotonic() + _HEARTBEAT_SECS
+            bulletin = self._watch.read()
+            self._follow(bulletin, first.run_id)
+            if bulletin.incarnation != incarnation:
                 incarnation = bulletin.incarnation
+                self._inbox.put((bulletin, b""))
+            if time.monotonic() >= next_heartbeat:
+                self._send_heartbeat(self._serving or first)
+                next_heartbeat = time.monotonic() + _HEARTBEAT_SECS
             self._watch.wait_for_another(bulletin, timeout_secs=0.25)
 
-    def _send_heartbeat(self, run_id: str) -> None:
+    def _send_heartbeat(self, run: Bulletin) -> None:
         idle_since = self._idle_since
-        idle_secs = 0.0 if idle_since is None else time.monotonic() - idle_since
         heartbeat = Heartbeat(
-            run_id, self._id, self._name, self._role, self._platform, self._mailbox, idle_secs
+            run_id=run.run_id,
+            incarnation=run.incarnation,
+            worker_id=self._id,
+            name=self._name,
+            role=self._role,
+            platform=self._platform,
+            code=importing.code_digests(),
+            mailbox=self._mailbox,
+            idle_secs=0.0 if idle_since is None else time.monotonic() - idle_since,
         )
         self.connection.send(protocol.REPORTS_TABLE, heartbeat)
 
     def _follow(self, bulletin: Bulletin, run_id: str) -> None:
         if bulletin.run_id != run_id:
-            raise _NotOurRun(
-                f"{self._name} is refused: it belongs to run {run_id}, and the learner at "
-                f"{self.connection.address} now has run {bulletin.run_id}."
+            raise self.refuse(
+                f"it belongs to run {run_id}, and the learner at {self.connection.address} now "
+                f"has run {bulletin.run_id}."
             )
         if bulletin.error:
             raise _NotOurRun(f"The run has failed: {bulletin.error}")
@@ -120,7 +156,8 @@ class Membership:
             self.connection.listen(mailbox, self._on_mail)
 
     def _on_mail(self, mail: Mail | Foreign, payload: bytes) -> None:
-        if isinstance(mail, Mail) and mail.recipient.endswith(self._id):
+        is_ours = isinstance(mail, Mail) and mail.recipient.endswith(self._id)
+        if isinstance(mail, Mail) and is_ours and not self.intercept(mail, payload):
             self._inbox.put((mail, payload))
 
 

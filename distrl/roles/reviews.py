@@ -1,4 +1,4 @@
-"""Gets exports and evaluations done without making training wait for them."""
+"""Gets exports and evaluations done without making training, or each other, wait for them."""
 
 import collections
 import copy
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 _BACKLOG_SECS = 30.0
 _ABSENCE_SECS = 10.0  # How long to wait for an evaluator before doing its work here.
 _PATIENCE_SECS = 3.0
-_STOPPING_SECS = 1.5
+_STOPPING_SECS = 2.5
 
 type Reviewer = Callable[[Review, bytes], Verdict]
 
@@ -31,7 +31,7 @@ class _Request(NamedTuple):
 
 
 class Reviews:
-    """Hands requests to an evaluator one at a time, or to a stand-in when there is none."""
+    """Hands requests to an evaluator, or to a stand-in when there is none."""
 
     def __init__(
         self,
@@ -40,62 +40,92 @@ class Reviews:
         make_stand_in: Callable[[], Reviewer],
         on_evaluation: Callable[[Review, Verdict], None],
     ) -> None:
-        self._connection, self._roster, self._on_evaluation = connection, roster, on_evaluation
-        self._stand_in = functools.cache(make_stand_in)
-        self._waiting: collections.deque[_Request] = collections.deque()
-        self._lock = threading.Condition()
-        self._busy = self._warned = False
-        self._verdict: Verdict | None = None
-        self._last_staffed = roster.clock()
-        roster.on_verdict = self._on_verdict
-        threads.start(self._work)
+        self._roster, self._warned = roster, False
+        cached, lock = functools.cache(make_stand_in), threading.Lock()
 
-    def request(self, progress: Progress, *, export: bool, episodes: int, final: bool) -> None:
-        """Replaces waiting exports, and evaluations that have fallen far behind."""
-        now = self._roster.clock()
-        with self._lock:
-            kept = []
-            for each in self._waiting:
-                stale = episodes and each.review.iteration and now - each.made_at > _BACKLOG_SECS
-                if each.review.episodes and not stale:
-                    kept.append(each)
-                    continue
-                export |= each.review.export
-                if each.review.episodes:
-                    self._report_skipped(each.review)
-            counts = (progress.iteration, progress.env_steps, progress.train_steps)
-            review = Review("", *counts, export=export, episodes=episodes, final=final)
-            kept.append(_Request(review, protocol.pack(progress.policy), now))
-            self._waiting = collections.deque(kept)
-            self._lock.notify_all()
+        def stand_in(review: Review, weights: bytes) -> Verdict:
+            with lock:
+                reviewer = cached()
+            return reviewer(review, weights)
+
+        self._exports = _Lane(connection, roster, stand_in, lambda *_: None)
+        self._evaluations = _Lane(connection, roster, stand_in, on_evaluation)
+        roster.on_verdict = self._on_verdict
+
+    def export(self, progress: Progress, *, final: bool) -> None:
+        """Takes the place of any export that is still waiting."""
+        self._exports.add(self._request(progress, 0, final), is_obsolete=lambda _: True)
+
+    def evaluate(self, progress: Progress, episodes: int, *, final: bool) -> None:
+        """Takes the place of evaluations that have fallen far behind, apart from the first."""
+        request = self._request(progress, episodes, final)
+
+        def is_obsolete(each: _Request) -> bool:
+            if not each.review.iteration or request.made_at - each.made_at <= _BACKLOG_SECS:
+                return False
+            logger.log(
+                logging.DEBUG if self._warned else logging.WARNING,
+                "Evaluation is over %g s behind training, so the one at %d env steps is skipped. "
+                "Raise --eval_interval or lower --eval_episodes.",
+                _BACKLOG_SECS,
+                each.review.env_steps,
+            )
+            self._warned = True
+            return True
+
+        self._evaluations.add(request, is_obsolete)
 
     def export_before_stopping(self, progress: Progress) -> None:
-        """Waits only briefly: an evaluation that is under way may keep it from being done."""
-        with self._lock:
-            self._waiting.clear()
-            self.request(progress, export=True, episodes=0, final=False)
-            if not self._lock.wait_for(self._done, timeout=_STOPPING_SECS):
-                logger.warning("There was no time to export the last policy. Resuming exports it.")
+        self.export(progress, final=False)
+        if not self._exports.wait(_STOPPING_SECS):
+            logger.warning("There was no time to export the last policy. Resuming exports it.")
 
     def finish(self) -> None:
-        """Waits for every request. The evaluator's watchdog bounds how long each can take."""
+        """Waits for every request. The evaluator's watchdogs bound how long each can take."""
+        for lane, work in ((self._exports, "export"), (self._evaluations, "evaluations")):
+            if not lane.wait(_ABSENCE_SECS + 5):
+                logger.warning("Waiting for the last %s.", work)
+                lane.wait(None)
+
+    def _request(self, progress: Progress, episodes: int, final: bool) -> _Request:
+        counts = (progress.iteration, progress.env_steps, progress.train_steps)
+        longest = int(progress.recent_episodes[:, 1].max(initial=0))
+        review = Review("", *counts, episodes=episodes, final=final, longest_episode=longest)
+        return _Request(review, protocol.pack(progress.policy), self._roster.clock())
+
+    def _on_verdict(self, verdict: Verdict) -> None:
+        if verdict.sender in (each.recipient for each in self._roster.workers("evaluator")):
+            (self._evaluations if verdict.returns else self._exports).verdict = verdict
+
+
+class _Lane:
+    """A queue of requests, and a thread that sees them through one at a time."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        roster: Roster,
+        stand_in: Reviewer,
+        on_done: Callable[[Review, Verdict], None],
+    ) -> None:
+        self._connection, self._roster = connection, roster
+        self._stand_in, self._on_done = stand_in, on_done
+        self._waiting: collections.deque[_Request] = collections.deque()
+        self._lock, self._busy = threading.Condition(), False
+        self.verdict: Verdict | None = None
+        self._last_staffed = roster.clock()
+        threads.start(self._work)
+
+    def add(self, request: _Request, is_obsolete: Callable[[_Request], bool]) -> None:
         with self._lock:
-            if not self._lock.wait_for(self._done, timeout=_ABSENCE_SECS + 5):
-                logger.warning("Waiting for the last exports and evaluations.")
-                self._lock.wait_for(self._done)
+            kept = [each for each in self._waiting if not is_obsolete(each)]
+            self._waiting = collections.deque([*kept, request])
+            self._lock.notify_all()
 
-    def _done(self) -> bool:
-        return not self._waiting and not self._busy
-
-    def _report_skipped(self, review: Review) -> None:
-        logger.log(
-            logging.DEBUG if self._warned else logging.WARNING,
-            "Evaluation is over %g s behind training, so the one at %d env steps is skipped. "
-            "Raise --eval_interval or lower --eval_episodes.",
-            _BACKLOG_SECS,
-            review.env_steps,
-        )
-        self._warned = True
+    def wait(self, timeout_secs: float | None) -> bool:
+        """Whether all requests were done in time."""
+        with self._lock:
+            return self._lock.wait_for(lambda: not (self._waiting or self._busy), timeout_secs)
 
     def _work(self) -> None:
         while True:
@@ -105,28 +135,26 @@ class Reviews:
                 self._lock.wait_for(lambda: self._waiting)
                 review, weights, _ = self._waiting.popleft()
                 self._busy = True
-            verdict = self._ask_evaluator(review, weights) or self._stand_in()(review, weights)
-            if review.episodes:
-                self._on_evaluation(review, verdict)
+            verdict = self._ask_evaluator(review, weights) or self._stand_in(review, weights)
+            self._on_done(review, verdict)
 
     def _ask_evaluator(self, review: Review, weights: bytes) -> Verdict | None:
         """None if there has been no evaluator for a while."""
-        roster, asked, sent_at = self._roster, None, 0.0
+        roster, asked, sent_at, patience_secs = self._roster, None, 0.0, _PATIENCE_SECS
         with roster.changed:
-            self._verdict = None
-            while not (self._verdict and self._verdict.iteration == review.iteration):
-                evaluator = next(iter(roster.workers("evaluator")), None)
-                if evaluator:
-                    self._last_staffed = roster.clock()
-                    if evaluator is not asked or evaluator.has_ignored(sent_at, _PATIENCE_SECS):
-                        asked, sent_at = evaluator, roster.clock()
+            self.verdict = None
+            while not (self.verdict and self.verdict.iteration == review.iteration):
+                if evaluator := next(iter(roster.workers("evaluator")), None):
+                    self._last_staffed = now = roster.clock()
+                    if review.episodes:
+                        is_lost = evaluator.has_ignored(sent_at, patience_secs)
+                    elif is_lost := asked is not None and now - sent_at > patience_secs:
+                        patience_secs *= 2  # Heartbeats do not say whether it is busy exporting.
+                    if evaluator is not asked or is_lost:
+                        asked, sent_at = evaluator, now
                         mail = copy.replace(review, recipient=evaluator.recipient)
                         self._connection.send(evaluator.mailbox, mail, weights)
                 elif roster.clock() - self._last_staffed > _ABSENCE_SECS:
                     return None
                 roster.changed.wait()
-            return self._verdict
-
-    def _on_verdict(self, verdict: Verdict) -> None:
-        if verdict.sender in (each.recipient for each in self._roster.workers("evaluator")):
-            self._verdict = verdict
+            return self.verdict

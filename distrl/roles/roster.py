@@ -123,7 +123,8 @@ class Roster:
         if heartbeat.run_id != self._bulletin.run_id:
             self._refuse(f"{heartbeat.name} belongs to another run, {heartbeat.run_id}.")
             return
-        if heartbeat.worker_id in self._departed:
+        is_outdated = heartbeat.incarnation != self._bulletin.incarnation
+        if is_outdated or heartbeat.worker_id in self._departed:
             return
         worker = self._workers.get(heartbeat.name)
         if worker and worker.heartbeat.worker_id == heartbeat.worker_id:

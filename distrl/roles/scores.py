@@ -1,60 +1,79 @@
 """Episodes and the environments' `info`, on their way from an actor into the metrics."""
 
 import copy
+from collections.abc import Iterable
 
 import numpy as np
 
+from distrl.core.config import Config
 from distrl.core.environment import Arrays
-from distrl.core.progress import RECENT_EPISODES, Progress
+from distrl.core.progress import Progress
 from distrl.core.protocol import Outcome
 from distrl.roles.episodes import Tally
 
 SUCCESS = "is_success"  # Some environments give it only when it is true.
+_RECENT_EPISODES = 100  # Shared out among the environments, with at least one each.
 
 
-def outcome(tally: Tally, state: Arrays, continued: bool) -> Outcome:
-    episodes = [(each.last_step, each.total_reward, each.length) for each in tally.episodes]
-    rows = np.reshape(episodes, (-1, 3))
-    return Outcome(state, rows, tally.final_info(), _sums(tally.info), continued)
+def outcome(tally: Tally, state: Arrays, continued: bool, notes: Iterable[str] = ()) -> Outcome:
+    episodes = [(x.last_step, x.total_reward, x.length, x.env) for x in tally.episodes]
+    rows = np.reshape(episodes, (-1, 4))
+    return Outcome(state, rows, tally.final_info(), _sums(tally.info), continued, tuple(notes))
 
 
-def with_episodes(progress: Progress, outcomes: list[Outcome]) -> Progress:
-    """Adds the episodes that ended in a round, in order of time and then of shard."""
-    episodes = np.concatenate([each.episodes for each in outcomes])
-    order = np.argsort(episodes[:, 0], kind="stable")
-    recent = np.concatenate([progress.recent_episodes, episodes[order, 1:]])
-    info = dict(progress.recent_info)
-    for name in set(info).union(*(each.final_info for each in outcomes)):
-        parts = [
-            each.final_info.get(name, np.full(len(each.episodes), np.nan)) for each in outcomes
-        ]
-        values = np.concatenate(parts)[order]
-        if name == SUCCESS:
-            info.setdefault(name, np.zeros(len(progress.recent_episodes)))
-            values = np.nan_to_num(values)
-        info[name] = np.append(info.get(name, []), values[np.isfinite(values)])[-RECENT_EPISODES:]
-    return copy.replace(progress, recent_episodes=recent[-RECENT_EPISODES:], recent_info=info)
+def with_episodes(progress: Progress, outcomes: list[Outcome], config: Config) -> Progress:
+    """Adds the episodes that ended in a round, and keeps each environment's last few."""
+    if not any(len(each.episodes) for each in outcomes):
+        return progress
+    first_envs = ([0, 0, shard * config.shard_size] for shard in range(len(outcomes)))
+    new = [each.episodes[:, 1:] + first for each, first in zip(outcomes, first_envs, strict=True)]
+    episodes = np.concatenate([progress.recent_episodes, *new])
+    kept = _later_ones(episodes) < max(_RECENT_EPISODES // config.num_envs, 1)
+    parts = [(progress.recent_info, len(progress.recent_episodes))]
+    parts += [(each.final_info, len(each.episodes)) for each in outcomes]
+    info = {
+        name: np.concatenate([each.get(name, np.full(size, np.nan)) for each, size in parts])[kept]
+        for name in sorted({name for each, _ in parts for name in each})
+    }
+    return copy.replace(progress, recent_episodes=episodes[kept], recent_info=info)
 
 
-def metrics(progress: Progress, outcomes: list[Outcome]) -> dict[str, float | None]:
+def counted(progress: Progress, num_envs: int) -> np.ndarray:
+    """Flags for the recent episodes that scores are over: the same number for each environment.
+
+    Short episodes end sooner and more often, so the latest of all would not be a fair sample.
+    """
+    envs = progress.recent_episodes[:, 2].astype(int)
+    return _later_ones(progress.recent_episodes) < np.bincount(envs, minlength=num_envs).min()
+
+
+def metrics(progress: Progress, outcomes: list[Outcome], num_envs: int) -> dict[str, float | None]:
+    """The returns are None until every environment has finished an episode."""
     sums: Arrays = {}
     for each in outcomes:
         sums |= {name: sums.get(name, 0) + pair for name, pair in each.info.items()}
-    scores = {
-        "train_return": progress.train_return,
-        "train_episode_length": progress.train_episode_length,
-    }
-    return scores | _info_metrics(sums, progress.recent_info)
+    fair = counted(progress, num_envs)
+    means = progress.recent_episodes[fair].mean(axis=0).tolist() if fair.any() else [None] * 2
+    final_info = {name: values[fair] for name, values in progress.recent_info.items()}
+    scores = {"train_return": means[0], "train_episode_length": means[1]}
+    return scores | _info_metrics(sums, final_info)
+
+
+def _later_ones(episodes: np.ndarray) -> np.ndarray:
+    """For each episode, how many of its environment come after it."""
+    order = np.argsort(episodes[:, 2], kind="stable")
+    envs, later = episodes[order, 2], np.empty(len(episodes), int)
+    later[order] = np.searchsorted(envs, envs, side="right") - 1 - np.arange(len(envs))
+    return later
 
 
 def evaluation_info(tally: Tally) -> dict[str, float]:
-    final_info = tally.final_info()
-    if SUCCESS in final_info:
-        final_info[SUCCESS] = np.nan_to_num(final_info[SUCCESS])
-    return _info_metrics(_sums(tally.info), final_info)
+    return _info_metrics(_sums(tally.info), tally.final_info())
 
 
 def _info_metrics(sums: Arrays, final_info: Arrays) -> dict[str, float]:
+    if SUCCESS in final_info:
+        final_info = final_info | {SUCCESS: np.nan_to_num(final_info[SUCCESS])}
     named = {f"info/{name}": pair for name, pair in sums.items()}
     named |= {f"final_info/{name}": pair for name, pair in _sums(final_info).items()}
     return {name: float(total / count) for name, (total, count) in sorted(named.items()) if count}

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from distrl.core import importing, space_codec
 from distrl.core.algorithm import Algorithm
 from distrl.core.environment import Arrays
 from distrl.core.errors import FatalError
@@ -49,17 +50,22 @@ class Trainer:
 
     def begin(self, platform: str, observations: Moments | None = None) -> Progress:
         """A run that starts from the algorithm's variables as they are now."""
-        variables, inputs = self._variables.read(), self._spaces.inputs
-        width = sum(inputs[index].size for index in self.algorithm.policy.normalized)
+        if observations is None:
+            inputs = (self._spaces.inputs[index] for index in self.algorithm.policy.normalized)
+            observations = Moments.empty((sum(leaf.size for leaf in inputs),))
+            self.algorithm.normalize_with(observations)
+        variables = self._variables.read()
         return Progress(
             variables=variables,
             policies={0: self._policy_of(variables)},
             shards=[{} for _ in range(self._config.num_shards)],
-            observations=observations or Moments.empty((width,)),
-            recent_episodes=np.empty((0, 2)),
+            observations=observations,
+            recent_episodes=np.empty((0, 3)),
             recent_info={},
             fixed_settings=self._config.fixed_settings() | {_SPACES: str(self._spaces)},
             platform=platform,
+            spaces=space_codec.encode(self._spaces),
+            code=importing.code_digests(),
         )
 
     def restore(self, progress: Progress) -> None:
@@ -87,10 +93,12 @@ class Trainer:
         continued = np.repeat([answer.outcome.continued for answer in answers], config.shard_size)
         if not continued.all():
             self.feed.cut(np.flatnonzero(~continued))
-        metrics, train_steps = self._learn(batch, before)
         observations = functools.reduce(
             Moments.merge, (answer.observations for answer in answers), before.observations
         )
+        if not before.observations.size:
+            self.algorithm.normalize_with(observations)
+        metrics, train_steps = self._learn(batch, before)
         self.algorithm.after_update(observations, metrics)
         variables = self._variables.read()
         _require_finite(metrics | variables, iteration)
@@ -99,7 +107,7 @@ class Trainer:
         policies = {v: policy for v, policy in before.policies.items() if v >= oldest_needed}
         outcomes = [answer.outcome for answer in answers]
         after = copy.replace(
-            scores.with_episodes(before, outcomes),
+            scores.with_episodes(before, outcomes, config),
             variables=variables,
             policies=policies | {iteration: self._policy_of(variables)},
             shards=[outcome.state for outcome in outcomes],
@@ -111,7 +119,7 @@ class Trainer:
             feed=self.feed.save(),
         )
         scalars = {
-            **scores.metrics(after, outcomes),
+            **scores.metrics(after, outcomes, config.num_envs),
             "policy_lag": before.iteration - config.policy_version_for(before.iteration),
             **{name: float(value) for name, value in sorted(metrics.items()) if value.ndim == 0},
             **scheduled,

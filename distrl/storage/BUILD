@@ -22,6 +22,7 @@ py_library(
         "//distrl/core",
         "//distrl/ops",
         "@pypi//numpy",
+        "@pypi//platformdirs",
         "@pypi//tensorflow",
     ],
 )

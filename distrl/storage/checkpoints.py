@@ -22,7 +22,7 @@ from distrl.storage.files import Folder, open_folder
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECENT, KEPT = "checkpoints", "checkpoints/kept"
 _RECENT_COUNT = 3
 _NAME = re.compile(r"distrl-\d{12}\.npz")
@@ -106,12 +106,14 @@ def _encode(progress: Progress) -> bytes:
         "variables": progress.variables,
         "recent_info": progress.recent_info,
         "feed": progress.feed,
+        "spaces": progress.spaces,
         **{f"policy_{version}": policy for version, policy in progress.policies.items()},
         **{f"shard_{shard}": state for shard, state in enumerate(progress.shards)},
     }
     header = {name: getattr(progress, name) for name in _IN_HEADER} | {
         "format_version": FORMAT_VERSION,
         "new_train_steps": progress.new_train_steps,
+        "code": progress.code,
         "unrepeatable": progress.unrepeatable,
         "observation_count": progress.observations.size,
         "policy_versions": list(progress.policies),
@@ -141,6 +143,9 @@ def _decode(data: bytes, path: str) -> Progress:
         def group(group: str) -> Arrays:
             return {name: archive[f"{group}/{name}"] for name in header["groups"].get(group, ())}
 
+        episodes, info = archive["recent_episodes"], group("recent_info")
+        if header["format_version"] < 3:
+            episodes, info = _dealt_out(episodes, info, int(header["fixed_settings"]["num_envs"]))
         return Progress(
             variables=group("variables"),
             policies={version: group(f"policy_{version}") for version in header["policy_versions"]},
@@ -150,10 +155,19 @@ def _decode(data: bytes, path: str) -> Progress:
                 archive["observation_mean"].ravel(),
                 archive["observation_squared_deviations"].ravel(),
             ),
-            recent_episodes=archive["recent_episodes"],
-            recent_info=group("recent_info"),
+            recent_episodes=episodes,
+            recent_info=info,
+            spaces=group("spaces"),
+            code=header.get("code", {}),
             feed=group("feed"),
             new_train_steps=header.get("new_train_steps", 0),
             unrepeatable=tuple(header["unrepeatable"]),
             **{name: header[name] for name in _IN_HEADER},
         )
+
+
+def _dealt_out(episodes: np.ndarray, info: Arrays, num_envs: int) -> tuple[np.ndarray, Arrays]:
+    """Before format 3, recent episodes did not say whose they were, nor `info` values."""
+    count = len(episodes)
+    padded = {name: np.append(np.full(count, np.nan), x)[len(x) :] for name, x in info.items()}
+    return np.column_stack([episodes, np.arange(count) % num_envs]), padded

@@ -4,10 +4,15 @@ import contextlib
 import fcntl
 import os
 import pathlib
+import time
 from collections.abc import Iterator
 from typing import Any, Protocol
 
 from distrl.core.errors import DistrlError, FatalError
+
+# A bucket keeps, and bills, each version of a file that an append replaces.
+_APPENDED_BYTES_PER_SEC = 100_000
+_LONGEST_REST_SECS = 300.0  # Checkpoints wait for appends, and a preemption loses what came since.
 
 
 class Folder(Protocol):
@@ -25,6 +30,9 @@ class Folder(Protocol):
         """Whatever happens, the file holds either its old content or all of `data`."""
 
     def append(self, name: str, data: bytes) -> None: ...
+
+    def may_append(self) -> bool:
+        """False while appending had better wait. An object store rewrites a file to add to it."""
 
     def sync(self, name: str) -> None:
         """Makes what was appended survive a power cut."""
@@ -75,6 +83,9 @@ class LocalFolder:
             with file.open("ab") as stream:
                 stream.write(data)
 
+    def may_append(self) -> bool:
+        return True
+
     def sync(self, name: str) -> None:
         with self._file("write", name) as file, contextlib.suppress(FileNotFoundError):
             _fsync(file)
@@ -97,6 +108,8 @@ class LocalFolder:
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield
         finally:
+            with contextlib.suppress(OSError):  # A child forked meanwhile would keep the lock.
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
             os.close(descriptor)
 
     @contextlib.contextmanager
@@ -114,6 +127,7 @@ class RemoteFolder:
 
     def __init__(self, root: str) -> None:
         self.root = root.rstrip("/")
+        self._rested_at = 0.0  # When the appends so far will have been paid for.
 
     def path(self, name: str) -> str:
         return f"{self.root}/{name}"
@@ -132,13 +146,22 @@ class RemoteFolder:
 
     def append(self, name: str, data: bytes) -> None:
         self._put(name, data, "ab")
+        with self._gfile("write", name) as (gfile, path):
+            rest_secs = gfile.stat(path).length / _APPENDED_BYTES_PER_SEC
+        now = time.monotonic()
+        self._rested_at = min(max(self._rested_at, now) + rest_secs, now + _LONGEST_REST_SECS)
+
+    def may_append(self) -> bool:
+        return time.monotonic() >= self._rested_at
 
     def sync(self, name: str) -> None:
         """Closing an object has already stored it."""
 
     def names_in(self, name: str) -> list[str]:
         with self._gfile("list", name) as (gfile, path):
-            entries = gfile.listdir(path) if gfile.isdir(path) else []
+            # `isdir` answers False in an outage too, where `exists` raises.
+            is_folder = gfile.isdir(path) or (gfile.exists(path) and gfile.isdir(path))
+            entries = gfile.listdir(path) if is_folder else []
             return sorted(entry.rstrip("/") for entry in entries)
 
     def remove(self, name: str) -> None:

@@ -18,12 +18,15 @@ from typing import Any, Self
 from distrl.core import threads
 from distrl.core.errors import DistrlError, FatalError
 from distrl.storage.files import Folder
+from distrl.storage.presence import Presence
 
 logger = logging.getLogger(__name__)
 
 LEASE = "learner.lease"
 _RENEW_SECS = 2.0
 EXPIRY_SECS = 10.0
+_LENGTH = 1024  # Of the file, so that a store that remembers the last one's reads it whole.
+_FIELDS = {"token", "host", "pid", "process_table"}
 
 
 class Lease:
@@ -40,6 +43,7 @@ class Lease:
             "started": _start_time(os.getpid()),
             "address": address,
         }
+        self.presence: Presence | None = None  # Once the folder holds the run.
         self._lock = threading.RLock()
         self._released = threading.Event()
 
@@ -59,8 +63,11 @@ class Lease:
     def verify(self) -> None:
         """Call before writing: a learner that was frozen may have been replaced meanwhile."""
         with self._lock:
+            if self.presence:
+                self.presence.follow()
             current = holder(self._folder)
-        if current is None or current["token"] != self._holder["token"]:
+        # A damaged lease is nobody's, and the next renewal mends it.
+        if current is None or current["token"] not in (self._holder["token"], None):
             successor = _describe(current) if current else "another learner"
             raise DistrlError(f"{self._folder.root} was taken over by {successor}.")
 
@@ -69,17 +76,25 @@ class Lease:
             if not self._released.is_set():
                 self.verify()
                 self._write()
+                if self.presence:
+                    self.presence.require_in_place()
 
     def _write(self) -> None:
-        self._folder.write(LEASE, json.dumps(self._holder | {"renewed": time.time()}).encode())
+        text = json.dumps(self._holder | {"renewed": time.time()})
+        self._folder.write(LEASE, text.ljust(_LENGTH).encode())
 
 
 def holder(folder: Folder) -> dict[str, Any] | None:
-    """The last learner to take the folder and not give it back. It may be dead."""
-    try:
-        return json.loads(folder.read(LEASE) or b"")
-    except ValueError:
+    """The last learner to take the folder and not give it back. It may be dead.
+
+    A lease that cannot be read may still be a live learner's. Its token is None.
+    """
+    if (data := folder.read(LEASE)) is None:
         return None
+    with contextlib.suppress(ValueError):
+        if isinstance(record := json.loads(data), dict) and record.keys() >= _FIELDS:
+            return record
+    return dict.fromkeys(_FIELDS) | {"data": data}
 
 
 def require_free(folder: Folder) -> None:
@@ -89,7 +104,7 @@ def require_free(folder: Folder) -> None:
         return
     elsewhere = first["process_table"] != _process_table()
     if not elsewhere:
-        alive = _start_time(first["pid"]) == first["started"]
+        alive = _start_time(first["pid"]) == first.get("started")
     else:
         logger.warning(
             "Waiting up to %g s for the lease of %s to expire.", EXPIRY_SECS, _describe(first)
@@ -107,6 +122,8 @@ def require_free(folder: Folder) -> None:
 
 
 def _describe(learner: dict[str, Any]) -> str:
+    if learner["token"] is None:
+        return f"an unknown learner (its {LEASE} is damaged)"
     return f"the learner with process id {learner['pid']} on {learner['host']}"
 
 

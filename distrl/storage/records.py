@@ -9,7 +9,7 @@ from distrl.core.config import Config
 from distrl.core.errors import FatalError
 from distrl.storage.files import Folder
 
-FORMAT_VERSION = 3  # Of config.json, and with it of the folder's layout and other JSON files.
+FORMAT_VERSION = 4  # Of config.json, and with it of the folder's layout and other JSON files.
 CONFIG, METRICS, EVALUATIONS, RESULT = "config.json", "metrics.jsonl", "eval.jsonl", "result.json"
 POLICIES, VIDEOS = "policies", "videos"
 EXPORTS = {kind: f"{POLICIES}/{kind}_policy" for kind in ("greedy", "collect", "best")}
@@ -25,6 +25,7 @@ IMPLIED: dict[str, Any] = {
     "optimizer": "adam",
     "preset": None,
     "observation_cutoff": None,
+    "normalize_rewards": False,
 }
 _IMPLIED_FOR_PPO = {"value_lambda": None, "discount_schedule": None, "advantage_floor": 0.0}
 
@@ -59,7 +60,8 @@ def upgraded(saved: Record, path: str) -> Record:
     """A config.json of any format, as the newest has it, less the version."""
     require_version(saved["format_version"], FORMAT_VERSION, path)
     for_ppo = _IMPLIED_FOR_PPO if "use_gae" in saved else {}
-    missing = {name: v for name, v in (IMPLIED | for_ppo).items() if name not in saved}
+    for_replay = {"decay_learning_rate": False} if "samples_per_insert" in saved else {}
+    missing = {name: v for name, v in (IMPLIED | for_ppo | for_replay).items() if name not in saved}
     return {name: v for name, v in (saved | missing).items() if name != "format_version"}
 
 
@@ -75,9 +77,23 @@ def require_version(found: object, newest: int, path: str) -> None:
         )
 
 
-def read_json(folder: Folder, name: str) -> Record | None:
+def read_json(folder: Folder, name: str, **fields: Any) -> Record | None:
+    """None if there is no such file. It must have `fields`, each of the type given."""
     data = folder.read(name)
-    return None if data is None else _parse(data, folder.path(name))
+    return (
+        None
+        if data is None
+        else _with_fields(_parse(data, folder.path(name)), fields, folder.path(name))
+    )
+
+
+def _with_fields(record: Record, fields: dict[str, Any], source: str) -> Record:
+    for name, kind in fields.items():
+        if name not in record or not isinstance(record[name], kind):
+            raise FatalError(
+                f"{source} is damaged: it has no valid {name!r}. Restore or remove it."
+            )
+    return record
 
 
 def write_json(folder: Folder, name: str, record: Record) -> None:
@@ -104,7 +120,10 @@ def iter_lines(folder: Folder, name: str) -> Iterator[Record]:
 
 def rewind_lines(folder: Folder, name: str, iteration: int) -> list[Record]:
     """Drops the lines of later iterations, which are about to be redone. Returns the rest."""
-    records = [line for line in read_lines(folder, name) if line.get("iteration", 0) <= iteration]
+    lines = [
+        _with_fields(x, {"iteration": int}, folder.path(name)) for x in read_lines(folder, name)
+    ]
+    records = [line for line in lines if line["iteration"] <= iteration]
     if name in folder.names_in(""):
         folder.write(name, _lines(records))
     return records

@@ -8,15 +8,38 @@ from distrl.storage import records
 from distrl.storage.files import Folder
 from distrl.storage.records import EXPORTS, GRAPH_FILES, RESULT, SPECS, VARIABLES, Record
 
+_FIELDS = {
+    **dict.fromkeys(["iteration", "env_steps", "train_steps"], int),
+    **dict.fromkeys(["wall_secs", "env_steps_per_sec"], int | float),
+    "eval_return": int | float | None,
+}
+
+
+def read(folder: Folder) -> Record | None:
+    return records.read_json(folder, RESULT, **_FIELDS)
+
+
+def is_exported(folder: Folder, name: str) -> bool:
+    """Whether an export has all its kinds of files."""
+    has_data = any(".data-" in each for each in folder.names_in(f"{name}/variables"))
+    return has_data and all(
+        folder.read(f"{name}/{x}") for x in (*GRAPH_FILES, f"{VARIABLES}.index")
+    )
+
 
 def finished(
     folder: Folder, config: Config, callbacks_stop_at: Callable[[int], bool] = lambda _: False
 ) -> Record | None:
-    """The result, if the run has used up the budget of `config`, or what stopped it still holds."""
-    result = records.read_json(folder, RESULT)
+    """The result, if the run has used up the budget of `config`, or what stopped it still holds.
+
+    A run that has lost its last exports is not finished: resuming writes them again.
+    """
+    result = read(folder)
     if result is None:
         return None
     require_within_budget(result["iteration"], config)
+    if not all(is_exported(folder, EXPORTS[kind]) for kind in ("greedy", "collect")):
+        return None
     if result["iteration"] == config.final_iteration:
         return result
     if result.get("stopped_by") == "stop_at_return" and config.stop_at_return is not None:
@@ -33,10 +56,10 @@ def require_within_budget(iteration: int, config: Config) -> None:
         )
 
 
-def set_aside(folder: Folder) -> str | None:
+def set_aside(folder: Folder, config: Config) -> str | None:
     """Copies a finished run's policies, and moves its result, to a subfolder. Returns its path."""
-    result = records.read_json(folder, RESULT)
-    if result is None:
+    result = read(folder)
+    if result is None or result["iteration"] == config.final_iteration:
         return None
     place = f"finished/{result['env_steps']}"
     for source in EXPORTS.values():

@@ -84,10 +84,10 @@ def _actor(network: NetworkConfig, stack: contextlib.ExitStack) -> None:
     member = stack.enter_context(Membership(connection, "actor", str(os.getpid()), "", 60))
     state = {"physics": np.random.default_rng(0).normal(size=(16, 100))}
     columns, items = _sequence().columns(), item_columns(_sequence(), normalized=[0])
-    for mail, _ in member.join(member.bulletin, SPACES, close=lambda: None):
+    for mail, _ in member.mail(next(member.learners(supervised=True))):
         if isinstance(mail, protocol.Order):
             key = protocol.AnswerKey(mail.recipient, mail.shard, mail.round).encode()
-            outcome = protocol.Outcome(state, np.empty((0, 3)), {}, {}, True).encode()
+            outcome = protocol.Outcome(state, np.empty((0, 4)), {}, {}, True).encode()
             connection.write("sequences", columns | {"key": key, "outcome": outcome}, items)
 
 
@@ -101,7 +101,7 @@ def _learner(
 
     weights = {"weights": np.random.default_rng(0).random(weight_bytes // 4, np.float32)}
     moments = Moments.empty((17,))
-    progress = Progress({}, {0: weights}, [{}] * ACTORS, moments, np.empty((0, 2)), {}, {}, "")
+    progress = Progress({}, {0: weights}, [{}] * ACTORS, moments, np.empty((0, 3)), {}, {}, "")
     connection = stack.enter_context(connect(network))
     bulletin = protocol.Bulletin("intake", CONFIG.to_dict(), "", str(SPACES), list(TABLES))
     roster = stack.enter_context(Roster(connection, bulletin))

@@ -1,30 +1,33 @@
 """Runs Reverb's server until it is killed or its parent dies.
 
-Standard input holds the order, as JSON: `parent`, `port`, `open_to_all` and `tables`. With no order
-it only checks that Reverb loads.
+Standard input holds the order, as JSON: `parent`, `port`, `tables`, and `listener`, the descriptor
+of a Unix socket to serve on in place of the port, or null. With no order it only checks that Reverb
+loads.
 
 Once the server listens, an empty line goes to standard output every second as a sign of life. A
 failure is one last line there.
 """
 
+import contextlib
 import ctypes
 import importlib.util
 import json
 import os
 import signal
+import socket
 import sys
 import sysconfig
 import time
 from pathlib import Path
 from typing import Any, NoReturn
 
-CANNOT_CONFINE = 3  # An exit code.
+CANNOT_CLOSE_PORT = 3  # An exit code.
 TENSORFLOW_LIBRARY = "tensorflow/libtensorflow_framework.so.2"
 _PR_SET_PDEATHSIG = 1
 
 
 def main() -> None:
-    import loopback  # Beside this file, and so importable only when it runs as a script.
+    import private_port  # Beside this file, and so importable only when it runs as a script.
 
     order = json.loads(sys.stdin.read() or "null")
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -37,13 +40,15 @@ def main() -> None:
     if not order:
         return
     tables = [_table(reverb, **table) for table in order["tables"]]
-    # With no checkpointer, no client can make the server write or clear files.
-    _server = reverb.Server(tables, order["port"], None)
     try:
-        if not order["open_to_all"]:
-            loopback.confine(order["port"])
-    except loopback.ConfinementError as error:
-        _fail(CANNOT_CONFINE, error)
+        with contextlib.ExitStack() as stack:
+            if order["listener"] is not None:
+                listener = socket.socket(fileno=order["listener"])
+                stack.enter_context(private_port.replaced_by(listener, order["port"]))
+            # With no checkpointer, no client can make the server write or clear files.
+            _server = reverb.Server(tables, order["port"], None)
+    except private_port.PortError as error:
+        _fail(CANNOT_CLOSE_PORT, error)
     while True:
         print(flush=True)
         time.sleep(1)

@@ -1,0 +1,92 @@
+"""Loads a run's task, with the settings that change how it is played."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from distrl.core.config import Config
+from distrl.core.environment import Task
+from distrl.core.spaces import Discrete, Spaces
+from distrl.envs import loading
+from distrl.networks.encoder import image_axes, image_shape
+from distrl.roles.recording import requiring_render
+from distrl.roles.watchdog import Watchdog
+
+
+def load(
+    config: Config,
+    readings: Mapping[str, Any] | None = None,
+    *,
+    evaluation: bool = False,
+    render: bool = False,
+    free: range | None = None,
+) -> tuple[Task, Watchdog]:
+    """`free` are indices of environments that no other process has open. By default all are."""
+    env = config.env.for_evaluation() if evaluation else config.env
+    watchdog = Watchdog(env.env_name, config.step_timeout_secs)
+    loading.resolve(env.env_name)  # Importing a simulator may rightly take longer than a step.
+    with watchdog.watching():
+        task = loading.load(env, render=render, free=free or range(config.num_envs))
+    return _played_by(config, with_readings(task, readings or {})), watchdog
+
+
+def filmed(config: Config, readings: Mapping[str, Any], free: range | None = None) -> Task | None:
+    """The task of --eval_video. One that cannot render is refused."""
+    if not config.eval_video:
+        return None
+    with requiring_render(config.env.env_name):
+        return load(config, readings, evaluation=True, render=True, free=free)[0]
+
+
+def described(config: Config, spaces: Spaces, frame_stack: int = 1) -> Task:
+    """A task to build networks for, in a process that is to make no environment."""
+
+    def make(*_: object) -> NoReturn:
+        raise TypeError("This task is only a description.")
+
+    task = Task(config.env.env_name, spaces, "its own code", make, frame_stack=frame_stack)
+    return _played_by(config, task)
+
+
+def with_readings(task: Task, readings: Mapping[str, Any]) -> Task:
+    return copy.replace(task, spaces=task.spaces.with_readings(readings))
+
+
+def describe_reading(task: Task, config: Config) -> str:
+    """Says how the networks take each part of the observation."""
+    space, parts = task.spaces.observation, []
+    for index, (name, leaf) in enumerate(
+        zip(space.names("observation"), space.leaves, strict=True)
+    ):
+        if index == task.spaces.mask:
+            how = "the action mask"
+        elif isinstance(leaf, Discrete):
+            how = f"{_counted(leaf.size, 'choice')}, one-hot"
+        elif sides := image_axes(leaf, config.model.network):
+            height, width, channels = image_shape(leaf, sides)
+            how = f"an image of {height} x {width} pixels and {_counted(channels, 'channel')}"
+            how += "" if config.model.torso else ", for a CNN"
+        else:
+            how = f"{_counted(leaf.size, 'number')}, normalized"
+            how += " (--network=cnn would make it an image)" * (len(leaf.shape) in (2, 3, 4))
+        parts.append(f"{name} as {how}")
+    return f"Reading {'; '.join(parts)}."
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _played_by(config: Config, task: Task) -> Task:
+    env, model = config.env, config.model
+    return copy.replace(
+        task,
+        spaces=copy.replace(
+            task.spaces,
+            previous_action=model.use_previous_action,
+            previous_reward=model.use_previous_reward,
+        ),
+        soft_horizon=env.soft_horizon,
+        frame_stack=model.frame_stack or task.frame_stack,
+        reward_clip=task.reward_clip if env.reward_clip is None else env.reward_clip,
+    )
