@@ -55,9 +55,10 @@ class Job:
 
     def _train_through_preemptions(self) -> None:
         plan = self._plan
-        for _ in range(plan.max_preemptions + 1):
-            self._vm.delete()  # A preempted VM keeps its name and cannot be started again.
-            address = self._vm.create()
+        for attempt in range(plan.max_preemptions + 1):
+            if not (attempt and (address := self._vm.wait_for_return())):
+                self._vm.delete()  # A preempted VM keeps its name and cannot be started again.
+                address = self._vm.create()
             try:
                 self._tpu_host.install(self._bundle)
                 return self._train(address)

@@ -14,7 +14,18 @@ from distrl.core.errors import DistrlError, FatalError
 
 TPU_VM = ("tpus", "tpu-vm")
 _LABEL = "distrl-launch"
-_LOST_STATES = ("PREEMPTED", "TERMINATED", "STOPPING", "STOPPED", "DELETING", "HIDING", "HIDDEN")
+_LOST_STATES: tuple[str, ...] = (
+    "PREEMPTED",
+    "TERMINATED",
+    "STOPPING",
+    "STOPPED",
+    "DELETING",
+    "HIDING",
+    "HIDDEN",
+)
+_LOST_STATES += ("UNKNOWN",)  # A repair has failed.
+# It may come back from these, though without its processes and perhaps without its disk.
+_AWAY_STATES = ("REPAIRING", "RESTARTING", "REIMAGING", "UNHEALTHY_MAINTENANCE")
 _WORTH_RETRYING = re.compile(r"capacity|preempted|try again", re.IGNORECASE)
 
 
@@ -78,18 +89,31 @@ class TpuVm:
                 self.require_name_free()
 
     def loss(self, wait_secs: float = 0) -> str | None:
-        """What became of the VM, if it is known within `wait_secs` to be lost."""
+        """What became of the VM, if it is known within `wait_secs` to be lost or away."""
         deadline = time.monotonic() + wait_secs
         while True:
             with contextlib.suppress(CommandFailed):
                 node = self._look()
                 if not (node and node.ours):
                     return "gone"
-                if node.state in _LOST_STATES:
+                if node.state in (*_LOST_STATES, *_AWAY_STATES):
                     return node.state.lower()
             if time.monotonic() >= deadline:
                 return None
             time.sleep(self._plan.poll_secs)
+
+    def wait_for_return(self) -> str | None:
+        """Its address, if it is only away and is back within --create_timeout_secs."""
+        deadline = time.monotonic() + self._plan.create_timeout_secs
+        while time.monotonic() < deadline:
+            with contextlib.suppress(CommandFailed):
+                node = self._look()
+                if not (node and node.ours) or node.state in _LOST_STATES:
+                    return None
+                if node.state == "READY":
+                    return node.address
+            time.sleep(self._plan.poll_secs)
+        return None
 
     def delete(self) -> None:
         """Retries, since a VM in the middle of another operation cannot be deleted."""
@@ -120,5 +144,7 @@ class TpuVm:
             if node["name"].rpartition("/")[2] == self._plan.name:
                 ours = node.get("labels", {}).get(_LABEL) == self._launch_id
                 endpoint = (node.get("networkEndpoints") or [{}])[0]
-                return Node(node.get("state", ""), ours, endpoint.get("ipAddress"))
+                state, health = node.get("state", ""), node.get("health")
+                state = health if state == "READY" and health in _AWAY_STATES else state
+                return Node(state, ours, endpoint.get("ipAddress"))
         return None
