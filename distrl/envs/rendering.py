@@ -1,10 +1,10 @@
 """Draws MuJoCo scenes without a display."""
 
 import ctypes
-import ctypes.util
 import functools
 import importlib
 import os
+import re
 import subprocess
 import sys
 from typing import Any
@@ -14,7 +14,10 @@ import numpy as np
 
 from distrl.core.errors import FatalError
 
-_TRIAL = "import mujoco; mujoco.GLContext(8, 8).make_current()"
+_TRIAL = """import mujoco
+(context := mujoco.GLContext(8, 8)).make_current()
+print(open("/proc/self/maps").read())"""
+_MESA_DRIVER = re.compile(r"/\S*(?:_dri\.so|libgallium|libOSMesa)\S*")
 _TRIAL_SECS = 60
 
 
@@ -22,11 +25,13 @@ _TRIAL_SECS = 60
 def choose_gl() -> bool:
     """Sets `MUJOCO_GL` for this process to a backend that works, and says whether one does."""
     chosen = os.environ.get("MUJOCO_GL")
-    backend = next(filter(_works, [chosen] if chosen else ["egl", "osmesa"]), None)
-    if backend == "osmesa" and "LD_PRELOAD" not in os.environ:
-        # It would otherwise call into TensorFlow 2.20's copy of LLVM, and crash. Bound like this
-        # it would also bypass a preloaded allocator.
-        ctypes.CDLL(ctypes.util.find_library("OSMesa"), os.RTLD_DEEPBIND)
+    trials = ((name, _try(name)) for name in ([chosen] if chosen else ["egl", "osmesa"]))
+    backend, maps = next(((name, maps) for name, maps in trials if maps), (None, ""))
+    # Mesa would call into TensorFlow 2.20's copy of LLVM, and crash, unless it is bound to its own
+    # first. That would also bypass a preloaded allocator.
+    if "LD_PRELOAD" not in os.environ:
+        for driver in set(_MESA_DRIVER.findall(maps)):
+            ctypes.CDLL(driver, os.RTLD_DEEPBIND)
     if backend and not chosen:
         os.environ["MUJOCO_GL"] = backend  # Gymnasium reads it at the first frame.
         # MuJoCo's own renderer read it on import.
@@ -45,14 +50,17 @@ def require_gl() -> None:
         )
 
 
-def _works(backend: str) -> bool:
-    """Tried in another process, since the first backend that one imports is final."""
+def _try(backend: str) -> str:
+    """The memory map of another process that has drawn with it, or nothing if that failed.
+
+    The first backend that a process imports is final.
+    """
     command, variables = [sys.executable, "-c", _TRIAL], os.environ | {"MUJOCO_GL": backend}
     try:
         trial = subprocess.run(command, env=variables, capture_output=True, timeout=_TRIAL_SECS)
     except subprocess.TimeoutExpired:
-        return False
-    return trial.returncode == 0
+        return ""
+    return "" if trial.returncode else os.fsdecode(trial.stdout)
 
 
 class Camera:
