@@ -180,6 +180,10 @@ def vector(num_envs, wrapper):
     return getattr(gymnasium.wrappers.vector, wrapper)(envs)
 
 
+def cheetahs(num_envs):
+    return gymnasium.make_vec("HalfCheetah-v5", num_envs, "sync")
+
+
 class Tally:
     count = 0
 

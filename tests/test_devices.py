@@ -1,13 +1,16 @@
 import contextlib
 import types
+import unittest.mock
 
 import pytest
 import tensorflow as tf
 
 from distrl.core.config import Config
 from distrl.core.errors import FatalError
+from distrl.core.group import Seat
 from distrl.launch import devices
 from distrl.launch.devices import open_devices
+from distrl.replay import ports
 
 
 @pytest.fixture
@@ -75,3 +78,26 @@ def test_a_gpu_that_is_present_but_unused_is_explained(monkeypatch, visible, wor
 def test_products_keep_float32_s_precision_on_any_device():
     open_devices(contextlib.ExitStack(), Config())
     assert not tf.config.experimental.tensor_float_32_execution_enabled()
+
+
+def test_learners_on_gpus_are_kept_from_choosing_kernels_of_their_own(monkeypatch):
+    monkeypatch.setattr(devices.os, "environ", {})
+    monkeypatch.setattr(devices, "context", unittest.mock.Mock())
+    monkeypatch.setattr(devices, "collective_all_reduce_strategy", unittest.mock.Mock())
+    monkeypatch.setattr(devices.private_port, "replaced_by", lambda *_: contextlib.nullcontext())
+    monkeypatch.setattr(tf.distribute, "MultiWorkerMirroredStrategy", lambda *_: None)
+    with contextlib.ExitStack() as stack:
+        devices._across_processes(stack, Seat(0, [ports.pick_free()], []), on_gpu=True)
+    assert "--xla_gpu_autotune_level=0" in devices.os.environ["XLA_FLAGS"]
+
+
+def test_a_run_on_a_gpu_is_not_called_repeatable(distrl):
+    (distrl.folder / "pretend.py").write_text(
+        "from distrl.bin import main\n"
+        "from distrl.launch import devices\n"
+        "devices.open_devices = lambda *_: devices.Devices(None, 'GPU', 'GPU')\n"
+        "main.main()\n"
+    )
+    flags = ("--env_name=CartPole-v1", "--num_iterations=1", "--num_actors=1", "--eval_interval=0")
+    distrl.train(*distrl.SMALL, *flags, module="pretend")
+    assert (distrl.result["learner_device"], distrl.result["exactly_repeatable"]) == ("GPU", False)

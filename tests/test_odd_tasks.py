@@ -2,6 +2,7 @@
 
 import copy
 
+import mujoco
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -157,11 +158,14 @@ def test_a_diverged_step_cuts_its_episode_and_is_left_out():
     np.testing.assert_equal(step.info["place/x"][0], np.nan)
     assert step.info[DIVERGED].tolist() == [1, 0]
     assert DIVERGED not in push(episodes).info
+    assert not len(scores.outcome(episodes.take_tally(), {}, True).episodes)
 
 
-def test_divergence_is_noticed_in_gymnasium_s_own_mujoco_environments():
-    episodes = started(load("HalfCheetah-v5", stock=True))
-    episodes._envs._envs[1].unwrapped.data.qvel[0] = 1e20
+@pytest.mark.parametrize("name", ["HalfCheetah-v5", "cheetahs"])
+def test_divergence_is_noticed_in_gymnasium_s_own_mujoco_environments(name):
+    episodes = started(load(name, stock=True))
+    envs = episodes._envs._envs if "-v" in name else episodes._envs._env.envs
+    envs[1].unwrapped.data.qvel[0] = 1e20
     assert push(episodes, width=6).truncated.tolist() == [False, True]
     assert not push(episodes, width=6).truncated.any()
 
@@ -208,3 +212,15 @@ def test_a_user_s_atari_id_keeps_its_settings():
     quick, hard = load("QuickPong-v0"), load("HardPong-v0")
     assert (quick.simulator, quick.frames_per_sec, quick.max_episode_steps) == ("ale-py", 30, 50)
     assert (hard.simulator, hard.max_episode_steps) == ("gymnasium", 50)
+
+
+def test_a_robot_with_ipc_contact_gets_the_batch_that_it_needs():
+    spec = mujoco.MjSpec.from_string("""<mujoco><worldbody>
+      <flexcomp name="cloth" type="grid" count="2 2 1" spacing=".1 .1 .1" dim="2" radius=".001">
+        <edge equality="true"/>
+      </flexcomp>
+    </worldbody></mujoco>""")
+    model = spec.compile()
+    model.flex_ipc[:] = True
+    task = type("Cloth", (odd_tasks.Puck,), {"__init__": api.BatchedTask.__init__})(2, model)
+    assert task.sim.persistent

@@ -101,7 +101,9 @@ def blaming_arguments(config: EnvConfig) -> Iterator[None]:
         ):
             raise
         cause = e.__cause__ or e
-        frame = traceback.extract_tb(cause.__traceback__ or e.__traceback__)[-1]
+        frames = traceback.extract_tb(cause.__traceback__ or e.__traceback__)
+        own = [x for x in frames if "-packages/" not in x.filename and x.filename != __file__]
+        frame = next((x for x in reversed(own) if "contextlib" not in x.filename), frames[-1])
         raise FatalError(
             f"{config.env_name} cannot be made with {json.dumps(config.env_kwargs)}: "
             f"{' '.join(str(cause).split())[:300]} ({type(cause).__name__} at "

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import gymnasium
-import mujoco
 import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
@@ -24,7 +23,7 @@ class StockEnvironments:
                 "The factory returned one environment twice. Make a new one each time."
             )
         self._infos: list[Any] = [{}] * len(envs)
-        self._uses_mujoco = isinstance(getattr(envs[0].unwrapped, "data", None), mujoco.MjData)
+        self._divergence = divergence.Watch(envs)
 
     def reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> Leaves:
         observations = []
@@ -52,18 +51,8 @@ class StockEnvironments:
             _scalars(rewards, np.float64, "reward"),
             _scalars(terminated, np.bool_, "terminated"),
             _scalars(truncated, np.bool_, "truncated"),
-            conversion.numeric_info(infos) | self._divergence(),
+            conversion.numeric_info(infos) | self._divergence.info(),
         )
-
-    def _divergence(self) -> Arrays:
-        if not self._uses_mujoco:
-            return {}
-        simulations: list[Any] = [env.unwrapped for env in self._envs]
-        counts = [each.data.warning.number[divergence.WARNINGS] for each in simulations]
-        if info := divergence.info_of(np.array(counts)):
-            for each in counts:
-                each[:] = 0  # An environment's own `reset` need not do that.
-        return info
 
     def masks_in_info(self, ids: np.ndarray) -> list[Any]:
         return [self._infos[index].get(MASK) for index in ids]

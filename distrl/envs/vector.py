@@ -9,7 +9,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from distrl.core.environment import Arrays, Step
 from distrl.core.errors import FatalError
 from distrl.core.spaces import MASK, Leaves, Spaces
-from distrl.envs import conversion, masks, rendering, saving
+from distrl.envs import conversion, divergence, masks, rendering, saving
 
 
 class VectorEnvironments:
@@ -21,6 +21,7 @@ class VectorEnvironments:
         self._fresh = np.zeros(self._count, bool)  # Those that the last step reset by itself.
         self._latest: Leaves = ()
         self._info: dict[str, Any] = {}
+        self._divergence = divergence.Watch(getattr(env.unwrapped, "envs", ()))
 
     def reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> Leaves:
         wanted = np.zeros(self._count, bool)
@@ -46,7 +47,7 @@ class VectorEnvironments:
             conversion.column(result[1], count, np.float64, "reward"),
             conversion.column(result[2], count, np.bool_, "terminated"),
             conversion.column(result[3], count, np.bool_, "truncated"),
-            dict(conversion.batched_info(self._info, count)),
+            dict(conversion.batched_info(self._info, count)) | self._divergence.info(),
         )
         if self._same_step:
             self._fresh = step.terminated | step.truncated

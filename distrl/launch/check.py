@@ -49,4 +49,4 @@ def _rows(report: audit.Report, num_envs: int) -> list[tuple[str, str]]:
 def _describe(leaf: Leaf) -> str:
     kind = "choice" if isinstance(leaf, Discrete) else "box"
     low, high = (leaf.low.min(), leaf.high.max()) if leaf.size else (0, 0)
-    return f"{kind} {leaf.shape} {leaf.low.dtype}, from {low:g} to {high:g}"
+    return f"{kind} {leaf.shape} {leaf.low.dtype}, from {low!s} to {high!s}"

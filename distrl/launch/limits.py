@@ -10,8 +10,8 @@ from typing import NamedTuple
 from distrl.core.errors import FatalError
 
 _PROC, _CGROUPS = pathlib.Path("/proc/self"), pathlib.Path("/sys/fs/cgroup")
-# Libraries and threads reserve far more addresses than they fill.
-RESERVED_ADDRESSES = 4 * 2**30
+# Libraries and threads reserve far more addresses than they fill. Each core brings threads.
+RESERVED_ADDRESSES = (14 + len(os.sched_getaffinity(0))) * 2**28
 
 
 class Limit(NamedTuple):

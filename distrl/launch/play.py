@@ -81,16 +81,20 @@ def play(
     ):
         patience.begin(episodes, _length_in_training(folder))
         tally = evaluation.play(episodes, count, advance, rng)
-    played = tally.episodes
+    played = tally.without_diverged().episodes
+    if not played:
+        raise FatalError(f"The simulation of {task.name} diverged in every episode.")
     returns = [episode.total_reward for episode in played]
     figures = statistics.fmean(returns), statistics.pstdev(returns), min(returns), max(returns)
     mean, spread, least, most = (console.figure(x, 2).replace(",", "") for x in figures)
     console.say(
         f"{task.name}, {policy_name} policy at {policy.env_steps:,} steps, "
-        f"{_episodes(count)}: mean return "
+        f"{_episodes(len(played))}: mean return "
         f"{mean} (std {spread}, min {least}, max {most}), mean length "
         f"{statistics.fmean(episode.length for episode in played):.1f}"
     )
+    if diverged := count - len(played):
+        console.say(f"In {diverged} more the simulation diverged, so they are left out.")
     if unended := patience.count_cut(tally):
         console.say(f"{unended} of them had not ended. {evaluation.ADVICE_ON_ENDLESS}")
 

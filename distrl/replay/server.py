@@ -38,7 +38,12 @@ def serve(spec: ReplaySpec, network: NetworkConfig) -> Iterator[str]:
     with contextlib.ExitStack() as stack:
         order = {"port": network.port, "listener": None, "tables": _tables(spec)}
         address = f"127.0.0.1:{network.port}"
-        if not network.insecure_open_port:
+        if network.insecure_open_port:
+            logger.warning(
+                "Port %d is open to every user and host. Whoever reaches it can run code as you.",
+                network.port,
+            )
+        else:
             listener, path = stack.enter_context(same_user.private_socket())
             stack.enter_context(
                 tls.gateway(network.cluster_key, network.port, path)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import random
+import sys
 from typing import Any
 
 import numpy as np
@@ -106,8 +107,8 @@ class Actor:
             sequence.reward.clip(-limit, limit, out=sequence.reward)
         if _shared_generators() != shared_before:
             notes.append(
-                f"{self.task.name} draws from the global generator of NumPy or of `random`, and "
-                "not only from its own."
+                f"{self.task.name} draws from the global generator of NumPy, PyTorch or `random`, "
+                "and not only from its own."
             )
 
         outcome = scores.outcome(episodes.take_tally(), episodes.save(), continued, notes)
@@ -123,4 +124,6 @@ class Actor:
 def _shared_generators() -> Any:
     """The state of the generators that all environments of a process share."""
     numpy_state: Any = np.random.get_state()
-    return numpy_state[1].tobytes(), numpy_state[2:], random.getstate()
+    torch = sys.modules.get("torch")
+    torch_state = torch and torch.get_rng_state().numpy().tobytes()
+    return numpy_state[1].tobytes(), numpy_state[2:], random.getstate(), torch_state

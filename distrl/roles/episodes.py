@@ -29,6 +29,13 @@ class Tally(NamedTuple):
         ends = [each.last_step for each in self.episodes], [each.env for each in self.episodes]
         return {name: values[ends] for name, values in self.info.items()}
 
+    def without_diverged(self) -> "Tally":
+        """An episode that a diverged simulation cut short has no return to compare."""
+        if DIVERGED not in self.info:
+            return self
+        whole = [x for x in self.episodes if self.info[DIVERGED][x.last_step, x.env] != 1]
+        return self._replace(episodes=whole)
+
 
 class _Precise(Box):
     @property

@@ -58,9 +58,12 @@ class Evaluator:
             return Verdict(review.recipient, review.iteration, [], [], {})
         self._variables.assign(weights)
         played, cut = self._play(review)
+        if has_whole := bool((whole := played.without_diverged()).episodes):
+            played = whole
         returns = [episode.total_reward for episode in played.episodes]
         lengths = [episode.length for episode in played.episodes]
-        self._publisher.scored(review, weights, statistics.fmean(returns))
+        if has_whole:
+            self._publisher.scored(review, weights, statistics.fmean(returns))
         if self._filmed:
             self.close()  # The filmed environment has the first of their indices.
             self._record(*self._filmed, f"{VIDEOS}/{review.env_steps}.mp4")

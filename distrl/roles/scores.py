@@ -16,6 +16,7 @@ _RECENT_EPISODES = 100  # Shared out among the environments, with at least one e
 
 
 def outcome(tally: Tally, state: Arrays, continued: bool, notes: Iterable[str] = ()) -> Outcome:
+    tally = tally.without_diverged()
     episodes = [(x.last_step, x.total_reward, x.length, x.env) for x in tally.episodes]
     rows = np.reshape(episodes, (-1, 4))
     return Outcome(state, rows, tally.final_info(), _sums(tally.info), continued, tuple(notes))

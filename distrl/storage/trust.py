@@ -33,10 +33,18 @@ def require_named(values: dict[str, Any], given: Collection[str], source: str) -
         for name, mark in _marks(values)
         if name not in given and not os.path.exists(mark)
     }
+    for name, value in unnamed.items():
+        if name != "tpu" and not importing.location(value):
+            raise FatalError(
+                f"{source} names --{name}={value}, whose module is neither in this folder nor on "
+                "PYTHONPATH."
+            )
     if unnamed:
+        arguments = {x: values[x] for name in unnamed for x in _ARGUMENTS[name] if values.get(x)}
         raise FatalError(
             f"{source} names code that you have not named yourself on this machine, so it was not "
-            f"run. If you trust it, and its arguments there, add {settings.as_typed(unnamed)}."
+            f"run. If you trust it, add {settings.as_typed(unnamed)}."
+            + (f" It will be called with {settings.as_typed(arguments)}." if arguments else "")
         )
 
 
