@@ -17,9 +17,9 @@ __all__ = [
 
 # Each is imported on first use, so that `import distrl` loads nothing.
 _MODULES = {
-    "BatchedTask": "distrl.envs.batched",
+    "BatchedTask": "distrl.envs.robots.batched",
     "Callback": "distrl.api.callbacks",
-    "DistrlError": "distrl.core.errors",
+    "DistrlError": "distrl.errors",
     "Event": "distrl.api.callbacks",
     "Policy": "distrl.api.policy",
     "Result": "distrl.api.result",
@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     from distrl.api.policy import Policy, load_policy
     from distrl.api.result import Result
     from distrl.api.training import train
-    from distrl.core.errors import DistrlError
-    from distrl.envs.batched import BatchedTask
+    from distrl.envs.robots.batched import BatchedTask
+    from distrl.errors import DistrlError
 else:
 
     def __getattr__(name: str) -> object:

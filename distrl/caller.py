@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from distrl.core import handover
-from distrl.core.errors import FatalError
+from distrl.errors import FatalError
+from distrl.system import handover
 
 
 def __getattr__(name: str) -> Any:

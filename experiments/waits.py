@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 from absl import app, flags
 
-from distrl import algorithms
-from distrl.launch import tasks
-from distrl.policies.export import Exporter
+from distrl.algorithms import resolve
+from distrl.export.exporter import Exporter
+from distrl.launch import building, tasks
 from distrl.storage import checkpoints, records
 from distrl.storage.files import open_folder
 from experiments import running
@@ -91,9 +91,10 @@ def resume_and_stop(root: pathlib.Path) -> dict[str, float]:
 def writing(root: pathlib.Path) -> dict[str, float]:
     """What the learner and the evaluator do in the background."""
     folder, scratch = open_folder(str(root)), open_folder(f"{root.parent}/scratch")
-    config, progress = records.load_run(folder).config, checkpoints.load_newest(folder)
+    config = resolve.from_dict(records.load_run(folder).settings)
+    progress = checkpoints.load_newest(folder)
     task, _ = tasks.load(config)
-    policy, started = algorithms.build(config, task).policy, time.perf_counter()
+    policy, started = building.build(config, task).policy, time.perf_counter()
     exporter = Exporter(policy, task.spaces, None)
     exporter.export(scratch, "policy", 0, 0, 0.0)
     return {

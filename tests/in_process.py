@@ -4,30 +4,28 @@ import contextlib
 
 import numpy as np
 
-from distrl import algorithms
-from distrl.core.config import Config
-from distrl.envs import trial
-from distrl.launch import tasks
-from distrl.ops.moments import Moments
-from distrl.roles import evaluation, scores
-from distrl.roles.dispatcher import Answer
-from distrl.roles.episodes import Episodes
-from distrl.roles.feeds import feed_for
-from distrl.roles.rollout import Rollout
-from distrl.roles.trainer import Trainer
+from distrl.acting import evaluation, scores
+from distrl.acting.env_runner import EnvRunner
+from distrl.acting.rollout import Rollout
+from distrl.algorithms import resolve
+from distrl.core.source import Collected
+from distrl.envs.checks import trial
+from distrl.launch import building, tasks
+from distrl.learner.buffers.choice import buffer_for
+from distrl.learner.trainer import Trainer
 
 
 class Run:
     def __init__(self, env_name, strategy=None, **settings):
-        self.config = config = Config.from_dict({"env_name": env_name} | settings)
+        self.config = config = resolve.from_dict({"env_name": env_name} | settings)
         task, _ = tasks.load(config)
         found = trial.run(task, config.seed, config.model.network, lambda: None)
         self.task = tasks.with_readings(task, found.readings)
         with strategy.scope() if strategy else contextlib.nullcontext():
-            self.algorithm = algorithms.build(config, self.task)
-        feed = feed_for(self.algorithm, self.task.spaces)
+            self.algorithm = building.build(config, self.task)
+        buffer = buffer_for(self.algorithm, self.task.spaces)
         self.policy = self.algorithm.policy
-        self.trainer = Trainer(self.task.spaces, self.algorithm, feed, strategy)
+        self.trainer = Trainer(self.task.spaces, self.algorithm, buffer, strategy)
         self.progress = self.trainer.begin("here")
         self.rng = np.random.default_rng(config.seed)
         self.episodes = self._episodes(self.task, config.num_envs)
@@ -48,12 +46,9 @@ class Run:
 
     def iterate(self):
         sequence = self.collect()
-        parts = [sequence.observation[index] for index in self.policy.normalized]
-        outcome = scores.outcome(self.episodes.take_tally(), {}, continued=True)
-        answer = Answer(sequence, outcome, Moments.of_joined(parts, sequence.reward.size), None)
-        self.progress, metrics, self.histograms = self.trainer.train(
-            self.progress, sequence, [answer]
-        )
+        rollout = scores.outcome(self.episodes.take_stats(), {}, continued=True)
+        data = Collected(sequence, self.config.batch_size, (rollout,))
+        self.progress, metrics, self.histograms = self.trainer.train(self.progress, data)
         return metrics
 
     def train(self, env_steps, until=np.inf):
@@ -75,4 +70,4 @@ class Run:
         return np.mean([episode.total_reward for episode in played.episodes])
 
     def _episodes(self, task, count):
-        return Episodes(task, range(count), lambda: None, self.policy.state_spec)
+        return EnvRunner(task, range(count), lambda: None, self.policy.state_spec)

@@ -1,4 +1,4 @@
-"""What every algorithm in the catalog must do."""
+"""What every algorithm in the registry must do."""
 
 import contextlib
 import json
@@ -9,15 +9,17 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from distrl.acting.rollout import Rollout
+from distrl.algorithms import registry
 from distrl.algorithms.dqn import DQN
-from distrl.core import catalog
-from distrl.core.config import Config, sections_for
-from distrl.core.errors import FatalError
-from distrl.core.learning_config import DDPGConfig, SACConfig
+from distrl.algorithms.settings.ddpg import DDPGConfig
+from distrl.algorithms.settings.sac import SACConfig
+from distrl.config.config import Config
 from distrl.core.policy import NamedVariables
-from distrl.policies import export, saved
-from distrl.roles.rollout import Rollout
-from distrl.roles.update import Update
+from distrl.errors import FatalError
+from distrl.export import saved
+from distrl.export.exporter import Exporter
+from distrl.learner.update import Update
 from distrl.storage import checkpoints
 from distrl.storage.files import LocalFolder
 from tests.commands import REPOSITORY
@@ -25,13 +27,13 @@ from tests.in_process import Run
 
 CUE = "tests.sample_tasks:Cue"
 SARSA = "experiments.examples.custom_algorithm:SoftSarsa"
-every_algorithm = pytest.mark.parametrize("name", catalog.ALGORITHMS)
+every_algorithm = pytest.mark.parametrize("name", registry.ALGORITHMS)
 
 
 def small(name, delay=0, **settings):
     """Settings for the cue task with actions that suit, of those that the algorithm has."""
-    entry = catalog.ALGORITHMS[name]
-    action = "box" if issubclass(entry.config, DDPGConfig | SACConfig) else "discrete"
+    spec = registry.ALGORITHMS[name]
+    action = "box" if issubclass(spec.settings, DDPGConfig | SACConfig) else "discrete"
     wanted = {
         "algorithm": name,
         "env_kwargs": {"observation": "multi_binary", "action": action, "delay": delay},
@@ -45,7 +47,7 @@ def small(name, delay=0, **settings):
         "epsilon_schedule": "0.3",
         "value_updates": 2,
     } | settings
-    known = {each.name for section in sections_for(entry).values() for each in section}
+    known = registry.settings_for(spec)
     return {setting: value for setting, value in wanted.items() if setting in known}
 
 
@@ -54,7 +56,7 @@ def test_it_learns_a_small_task_and_its_export_acts_as_it_does(name, tmp_path):
     with Run(CUE, **small(name)) as run:
         assert run.train(40_000, until=0.9) >= 0.9
     folder, spaces = LocalFolder(str(tmp_path)), run.task.spaces
-    export.Exporter(run.policy, spaces, None).export(folder, "policy", 0, 0, 0.0)
+    Exporter(run.policy, spaces, None).export(folder, "policy", 0, 0, 0.0)
     batch = Rollout(run.policy, spaces, 1, 8, greedy=True)(run.episodes, run.rng)
     loaded = saved.LoadedPolicy(folder, "policy")
     action = loaded(batch.observation[0][0], np.zeros(8), np.ones(8, bool))
@@ -110,12 +112,12 @@ def report_two_replicas():
         contextlib.ExitStack(), Config(strategy="mirrored", num_replicas=2)
     ).strategy
     gaps = {}
-    for name in catalog.ALGORITHMS:
+    for name in registry.ALGORITHMS:
         weights = []
         for each in (None, strategy):
             with Run(CUE, each, **small(name, delay=2, samples_per_insert=1)) as run:
                 if not weights:
-                    batch = run.collect()._replace(weight=run.trainer.feed.example.weight)
+                    batch = run.collect()._replace(weight=run.trainer.buffer.example.weight)
                 Update(run.algorithm, each, batch)(batch, 0, 0)
                 arrays = NamedVariables(run.algorithm.network_variables).read().values()
                 weights.append(np.concatenate([array.ravel() for array in arrays]))
@@ -127,7 +129,7 @@ def test_two_replicas_make_the_same_update_as_one():
     code = "from tests.test_algorithms import report_two_replicas; report_two_replicas()"
     run = subprocess.run([sys.executable, "-c", code], cwd=REPOSITORY, capture_output=True)
     assert run.returncode == 0, run.stderr.decode()
-    assert json.loads(run.stdout) == pytest.approx(dict.fromkeys(catalog.ALGORITHMS, 0), abs=1e-4)
+    assert json.loads(run.stdout) == pytest.approx(dict.fromkeys(registry.ALGORITHMS, 0), abs=1e-4)
 
 
 @pytest.mark.parametrize(

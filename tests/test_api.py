@@ -17,12 +17,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import distrl as api
 from distrl import caller
+from distrl.algorithms.resolve import from_dict, resumed_with
 from distrl.api import request
 from distrl.api.callbacks import Responder
-from distrl.core import handover
-from distrl.core.resuming import resumed_with
 from distrl.storage import records, results
 from distrl.storage.files import open_folder
+from distrl.system import handover
 from tests.commands import REPOSITORY, Commands, has_ended, wait_for
 
 SMALL = {
@@ -189,5 +189,7 @@ def test_stop_at_return_waits_for_enough_episodes_and_is_a_finish(distrl):
 
     folder = open_folder(str(distrl.root))
     for goal in (None, result["train_return"] + 1):
-        config = resumed_with(records.load_run(folder).config, {"stop_at_return": goal})
+        config = resumed_with(
+            from_dict(records.load_run(folder).settings), {"stop_at_return": goal}
+        )
         assert results.finished(folder, config) is None

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from distrl.core.env_config import EnvConfig
-from distrl.envs import audit
+from distrl.config.env_config import EnvConfig
+from distrl.envs.checks import audit
 from experiments.examples.custom_env import Maze
 from tests.commands import REPOSITORY, Commands
 

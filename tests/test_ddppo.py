@@ -6,10 +6,10 @@ import numpy as np
 import psutil
 import pytest
 
+from distrl.algorithms import resolve
 from distrl.algorithms.ppo import PPO
-from distrl.core.config import Config
-from distrl.core.errors import FatalError
-from distrl.replay import same_user
+from distrl.errors import FatalError
+from distrl.replay.security import same_user
 from distrl.storage import checkpoints
 from distrl.storage.files import LocalFolder
 from experiments.soak import hosts
@@ -112,4 +112,4 @@ def test_learners_that_drift_apart_end_the_run(distrl):
 )
 def test_what_cannot_be_shared_out_is_refused_by_name(settings, words):
     with pytest.raises(FatalError, match=words):
-        Config.from_dict({"env_name": "CartPole-v1", "algorithm": "ddppo"} | settings)
+        resolve.from_dict({"env_name": "CartPole-v1", "algorithm": "ddppo"} | settings)

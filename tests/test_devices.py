@@ -5,12 +5,13 @@ import unittest.mock
 import pytest
 import tensorflow as tf
 
-from distrl.core.config import Config
-from distrl.core.errors import FatalError
-from distrl.core.group import Seat
+from distrl.algorithms import resolve
+from distrl.cluster.learner_group import LearnerGroup
+from distrl.config.config import Config
+from distrl.errors import FatalError
 from distrl.launch import devices
 from distrl.launch.devices import open_devices
-from distrl.replay import ports
+from distrl.replay.security import ports
 
 
 @pytest.fixture
@@ -37,7 +38,7 @@ def calls(monkeypatch):
 )
 def test_a_tpu_is_resolved_connected_and_initialized_before_its_strategy(calls, settings, name):
     assert (
-        open_devices(contextlib.ExitStack(), Config.from_dict(settings)).description
+        open_devices(contextlib.ExitStack(), resolve.from_dict(settings)).description
         == "8 TPU cores"
     )
     assert calls == [
@@ -54,7 +55,7 @@ def test_a_tpu_is_resolved_connected_and_initialized_before_its_strategy(calls, 
 )
 def test_the_cores_must_fit_the_settings(calls, settings, words):
     with pytest.raises(FatalError, match=words):
-        open_devices(contextlib.ExitStack(), Config.from_dict({"tpu": "local"} | settings))
+        open_devices(contextlib.ExitStack(), resolve.from_dict({"tpu": "local"} | settings))
 
 
 def test_a_missing_tpu_is_an_error(calls, monkeypatch):
@@ -63,7 +64,7 @@ def test_a_missing_tpu_is_an_error(calls, monkeypatch):
 
     monkeypatch.setattr(tf.tpu.experimental, "initialize_tpu_system", initialize)
     with pytest.raises(FatalError, match="No TPU is available as --tpu=local: TPUs not found"):
-        open_devices(contextlib.ExitStack(), Config.from_dict({"tpu": "local"}))
+        open_devices(contextlib.ExitStack(), resolve.from_dict({"tpu": "local"}))
 
 
 @pytest.mark.parametrize(("visible", "words"), [("0", "CUDA error 803"), ("", "None")])
@@ -87,7 +88,7 @@ def test_learners_on_gpus_are_kept_from_choosing_kernels_of_their_own(monkeypatc
     monkeypatch.setattr(devices.private_port, "replaced_by", lambda *_: contextlib.nullcontext())
     monkeypatch.setattr(tf.distribute, "MultiWorkerMirroredStrategy", lambda *_: None)
     with contextlib.ExitStack() as stack:
-        devices._across_processes(stack, Seat(0, [ports.pick_free()], []), on_gpu=True)
+        devices._across_processes(stack, LearnerGroup(0, [ports.pick_free()], []), on_gpu=True)
     assert "--xla_gpu_autotune_level=0" in devices.os.environ["XLA_FLAGS"]
 
 

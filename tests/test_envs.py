@@ -6,10 +6,11 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from distrl.core.env_config import EnvConfig
-from distrl.core.errors import FatalError
-from distrl.envs import audit, loading, rendering
-from distrl.envs.batched import BatchedTask
+from distrl.config.env_config import EnvConfig
+from distrl.envs import loading, rendering
+from distrl.envs.checks import audit
+from distrl.envs.robots.batched import BatchedTask
+from distrl.errors import FatalError
 
 MAZE, REACH = "experiments.examples.custom_env:Maze", "experiments.examples.custom_robot:Reach"
 

@@ -4,18 +4,19 @@ import numpy as np
 import pytest
 from tensorflow.core.protobuf import saved_model_pb2
 
-from distrl import algorithms
-from distrl.core import protocol
-from distrl.core.config import Config
-from distrl.core.env_config import EnvConfig
-from distrl.core.errors import FatalError
+from distrl.cluster import protocol
+from distrl.config.config import Config
+from distrl.config.env_config import EnvConfig
+from distrl.core import packing
 from distrl.core.policy import NamedVariables
 from distrl.envs import loading
-from distrl.policies import saved
-from distrl.roles.evaluator import Evaluator
-from distrl.roles.watchdog import Watchdog
+from distrl.errors import FatalError
+from distrl.export import saved
+from distrl.launch import building
 from distrl.storage.files import LocalFolder
 from distrl.storage.records import EXPORTS
+from distrl.system.watchdog import Watchdog
+from distrl.workers.evaluator import Evaluator
 
 
 class FailingFolder(LocalFolder):
@@ -39,15 +40,17 @@ def folder(tmp_path):
 def review(folder):
     """Exports a policy that always makes the given choice, and returns nothing."""
     config, task = Config(), loading.load(EnvConfig("tests.sample_envs:Choice-v0"))
-    algorithm = algorithms.build(config, task)
+    algorithm = building.build(config, task)
     evaluator = Evaluator(task, algorithm, folder, Watchdog("Choice", 60))
     weights = NamedVariables(algorithm.policy.variables).read()
 
     def review(env_steps, choice, final=False):
         weights["policy/2/bias"][:] = [100 * (choice == option) for option in (5, 6, 7)]
         for episodes in (0, 1):
-            request = protocol.Review("", 1, env_steps, 1, episodes=episodes, final=final)
-            evaluator.review(request, protocol.pack(weights))
+            request = protocol.EvalRequest(
+                "", 1, env_steps, 1, env_steps, episodes=episodes, final=final
+            )
+            evaluator.handle(request, packing.pack(weights))
 
     return review
 

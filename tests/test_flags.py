@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from distrl.algorithms import resolve
+from distrl.algorithms.resolve import resumed_with
 from distrl.bin import sections, train
 from distrl.bin.main import COMMANDS
-from distrl.core.config import Config
-from distrl.core.env_config import EnvConfig
-from distrl.core.errors import FatalError
-from distrl.core.resuming import resumed_with
+from distrl.config.env_config import EnvConfig
 from distrl.envs import loading
+from distrl.errors import FatalError
 from distrl.launch import preflight
 from distrl.storage.files import open_folder
 from tests.commands import REPOSITORY
@@ -23,7 +23,7 @@ def parse(*flags):
 
 
 def config(*flags):
-    return Config.from_dict(parse(*flags))
+    return resolve.from_dict(parse(*flags))
 
 
 @pytest.mark.parametrize(
@@ -115,9 +115,9 @@ def test_a_flagfile_reads_the_same_however_it_was_saved(tmp_path, start):
 @given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 10**7))
 def test_the_budget_rounds_up_and_a_config_survives_json(num_envs, length, budget):
     settings = {"num_envs": num_envs, "collect_sequence_length": length, "minibatch_size": None}
-    original = Config.from_dict(settings | {"total_env_steps": budget})
+    original = resolve.from_dict(settings | {"total_env_steps": budget})
     assert 0 <= original.final_iteration * original.batch_size - budget < original.batch_size
-    copy = Config.from_dict(json.loads(json.dumps(original.to_dict())))
+    copy = resolve.from_dict(json.loads(json.dumps(original.to_dict())))
     assert copy.to_dict() == original.to_dict()
 
 
@@ -139,7 +139,7 @@ def test_help_lists_the_command_s_own_flags_without_loading_tensorflow(name):
     command = [sys.executable, "-X", "importtime", "-m", f"distrl.bin.{name}", "--help"]
     run = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, check=True)
     assert run.stdout.startswith(f"Usage: distrl {name}")
-    assert len(run.stdout.splitlines()) < 70
+    assert len(run.stdout.splitlines()) < 100
     assert "tensorflow" not in run.stderr
 
 

@@ -8,11 +8,13 @@ import subprocess
 
 import pytest
 
-from distrl.core.errors import FatalError
-from distrl.core.network_config import NetworkConfig
-from distrl.replay import access, cluster_key, installation, ports, same_user, server, tls
+from distrl.cluster.replay_spec import all_tables
+from distrl.config.cluster_config import ClusterConfig
+from distrl.errors import FatalError
+from distrl.replay import installation, server
 from distrl.replay.connection import connect
 from distrl.replay.link import Link
+from distrl.replay.security import access, cluster_key, ports, same_user, tls
 from experiments.soak import hosts
 from tests.commands import (
     Commands,
@@ -151,8 +153,8 @@ def test_a_key_is_private_and_never_overwritten(key, tmp_path):
 
 def test_a_key_is_refused_by_a_server_that_has_none(key):
     port = ports.pick_free()
-    network = NetworkConfig(reverb_port=port)
-    with server.serve((), network), connect(network) as connection:
+    network = ClusterConfig(reverb_port=port)
+    with server.serve(all_tables(()), network), connect(network) as connection:
         wait_for(connection.connected.is_set, "the server")
         with pytest.raises(FatalError, match="TLS"):
             access.check(key, f"127.0.0.1:{port}")
@@ -160,16 +162,16 @@ def test_a_key_is_refused_by_a_server_that_has_none(key):
 
 def test_a_client_refuses_a_server_that_holds_another_key(key, tmp_path):
     cluster_key.generate(other := str(tmp_path / "other.key"))
-    network = NetworkConfig(reverb_port=ports.pick_free(), cluster_key=other)
-    with server.serve((), network), connect(network) as connection:
+    network = ClusterConfig(reverb_port=ports.pick_free(), cluster_key=other)
+    with server.serve(all_tables(()), network), connect(network) as connection:
         wait_for(connection.connected.is_set, "the server")
         with pytest.raises(TimeoutError):
             Link(network.address, key)
 
 
 def test_another_user_of_the_machine_gets_nothing_from_the_server():
-    network = NetworkConfig(reverb_port=ports.pick_free())
-    with server.serve((), network) as own_address, connect(network) as connection:
+    network = ClusterConfig(reverb_port=ports.pick_free())
+    with server.serve(all_tables(()), network) as own_address, connect(network) as connection:
         wait_for(connection.connected.is_set, "the server")
         assert access.check(None, network.address) == own_address
         assert answer_to_another_user(network.port) == same_user.REFUSED
@@ -188,6 +190,6 @@ def test_a_worker_does_not_obey_another_user_s_server():
 
 
 def test_a_port_that_was_opened_on_purpose_serves_its_own_machine_too():
-    network = NetworkConfig(reverb_port=ports.pick_free(), insecure_open_port=True)
-    with server.serve((), network), connect(network) as connection:
+    network = ClusterConfig(reverb_port=ports.pick_free(), insecure_open_port=True)
+    with server.serve(all_tables(()), network), connect(network) as connection:
         wait_for(connection.connected.is_set, "the server", secs=30)

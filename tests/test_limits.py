@@ -2,9 +2,10 @@
 
 import pytest
 
-from distrl.core.config import Config
-from distrl.core.errors import FatalError
-from distrl.launch import limits, memory
+from distrl.config.config import Config
+from distrl.errors import FatalError
+from distrl.launch import memory
+from distrl.system import limits
 
 GIB = 2**30
 

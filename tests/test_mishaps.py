@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from distrl.replay import ports
+from distrl.replay.security import ports
 from distrl.storage import checkpoints
 from distrl.storage.files import LocalFolder
 from tests.commands import Commands, has_ended, wait_for

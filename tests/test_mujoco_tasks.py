@@ -5,7 +5,7 @@ import mujoco
 import numpy as np
 import pytest
 
-from distrl.core.env_config import EnvConfig
+from distrl.config.env_config import EnvConfig
 from distrl.envs import loading
 
 NAMES = [name for name in gymnasium.registry if name.endswith("-v5") and "/" not in name]

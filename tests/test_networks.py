@@ -5,16 +5,17 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from distrl.core.errors import FatalError
-from distrl.core.model_config import ModelConfig
+from distrl.acting.rollout import Rollout
+from distrl.config.model_config import ModelConfig
 from distrl.core.policy import Exploration, NamedVariables, cleared, name_of
+from distrl.errors import FatalError
+from distrl.export import saved
+from distrl.export.exporter import Exporter
 from distrl.networks.layers import Initializer
 from distrl.networks.memory import LSTM
 from distrl.ops.loops import merged
 from distrl.ops.moments import Moments
 from distrl.ops.variables import is_trained
-from distrl.policies import export, saved
-from distrl.roles.rollout import Rollout
 from distrl.storage.files import LocalFolder
 from tests.in_process import Run
 
@@ -44,11 +45,11 @@ def run(request):
 
 def test_training_sees_what_the_actor_saw_and_values_what_followed_a_cut(run):
     model, batch = run.algorithm.model, tf.nest.map_structure(tf.constant, run.collect())
-    pieces, final_value = tf.function(model.read, autograph=False)(batch)
-    log_prob = model(pieces)[0].log_prob(merged(model.cut(batch.action)))
+    subsequences, final_value = tf.function(model.read, autograph=False)(batch)
+    log_prob = model(subsequences)[0].log_prob(merged(model.cut(batch.action)))
     np.testing.assert_allclose(log_prob, merged(model.cut(batch.log_prob)), rtol=1e-4, atol=1e-4)
 
-    value, state = model.values(pieces, batch.reward.shape), [part[0] for part in batch.state]
+    value, state = model.values(subsequences, batch.reward.shape), [part[0] for part in batch.state]
     noise = run.policy.noise(tf.constant([0, 0]), [3], Exploration())
     assert batch.truncated.numpy().any()
     for t in range(12):
@@ -63,7 +64,7 @@ def test_training_sees_what_the_actor_saw_and_values_what_followed_a_cut(run):
 
 def test_an_export_takes_raw_observations_and_acts_as_the_policy_does(run, tmp_path):
     folder, spaces = LocalFolder(str(tmp_path)), run.task.spaces
-    export.Exporter(run.policy, spaces, None).export(folder, "policy", 0, 0, 0.0)
+    Exporter(run.policy, spaces, None).export(folder, "policy", 0, 0, 0.0)
     loaded = saved.LoadedPolicy(folder, "policy")
     run.episodes.start(run.rng)
     batch = Rollout(run.policy, spaces, 12, 3, greedy=True)(run.episodes, run.rng)
@@ -162,7 +163,7 @@ def test_a_torso_s_weights_are_numbered_in_order_without_its_seeds(torso, count,
     assert [name_of(each) for each in variables] == [f"trunk/torso/{i}" for i in range(count)]
     assert all(map(is_trained, variables))
     folder = LocalFolder(str(tmp_path))
-    export.Exporter(run.policy, run.task.spaces, None).export(folder, "policy", 0, 0, 0.0)
+    Exporter(run.policy, run.task.spaces, None).export(folder, "policy", 0, 0, 0.0)
     assert saved.LoadedPolicy(folder, "policy")([[1000]], [0], np.ones(1, bool)) in (5, 6, 7)
 
 

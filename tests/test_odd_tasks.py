@@ -9,18 +9,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import distrl as api
-from distrl.core.config import Config
-from distrl.core.env_config import EnvConfig
+from distrl.acting import scores
+from distrl.acting.env_runner import EnvRunner
+from distrl.config.config import Config
+from distrl.config.env_config import EnvConfig
 from distrl.core.environment import DIVERGED
-from distrl.core.errors import FatalError
-from distrl.core.protocol import Outcome
-from distrl.envs import audit, loading, trial
-from distrl.policies.export import Exporter
-from distrl.policies.formats import FORMATS
-from distrl.policies.portable import Portable
-from distrl.policies.saved import LoadedPolicy
-from distrl.roles import scores
-from distrl.roles.episodes import Episodes
+from distrl.core.rollout_summary import RolloutSummary
+from distrl.envs import loading
+from distrl.envs.checks import audit, trial
+from distrl.errors import FatalError
+from distrl.export.exporter import Exporter
+from distrl.export.formats import FORMATS
+from distrl.export.portable import Portable
+from distrl.export.saved import LoadedPolicy
 from distrl.storage.files import LocalFolder
 from tests import odd_tasks
 from tests.in_process import Run
@@ -35,7 +36,7 @@ def load(name, stock=False, **env_kwargs):
 
 
 def started(task, count=2):
-    episodes = Episodes(task, range(count), lambda: None)
+    episodes = EnvRunner(task, range(count), lambda: None)
     episodes.start(np.random.default_rng(0))
     return episodes
 
@@ -140,7 +141,7 @@ def test_the_training_return_does_not_favour_short_episodes(seed):
         envs, _ = found = np.nonzero((start < ends) & (ends <= start + 64))
         won = lengths[found] == 4
         rows = np.column_stack([ends[found] - start, won, lengths[found], envs]).astype(float)
-        outcome = Outcome({}, rows, {"is_success": np.where(won, 1, np.nan)}, {}, True)
+        outcome = RolloutSummary({}, rows, {"is_success": np.where(won, 1, np.nan)}, {}, True)
         so_far = scores.with_episodes(so_far, [outcome], config)
         metrics = scores.metrics(so_far, [outcome], 400)
         returns.append(metrics["train_return"])
@@ -158,7 +159,7 @@ def test_a_diverged_step_cuts_its_episode_and_is_left_out():
     np.testing.assert_equal(step.info["place/x"][0], np.nan)
     assert step.info[DIVERGED].tolist() == [1, 0]
     assert DIVERGED not in push(episodes).info
-    assert not len(scores.outcome(episodes.take_tally(), {}, True).episodes)
+    assert not len(scores.outcome(episodes.take_stats(), {}, True).episodes)
 
 
 @pytest.mark.parametrize("name", ["HalfCheetah-v5", "cheetahs"])

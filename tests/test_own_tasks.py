@@ -9,11 +9,11 @@ import numpy as np
 import psutil
 import pytest
 
-from distrl.core.config import Config
-from distrl.core.progress import Progress
-from distrl.core.protocol import Outcome
-from distrl.replay import ports
-from distrl.roles import scores
+from distrl.acting import scores
+from distrl.algorithms import resolve
+from distrl.core.rollout_summary import RolloutSummary
+from distrl.core.train_state import TrainState
+from distrl.replay.security import ports
 from distrl.storage import checkpoints
 from distrl.storage.files import open_folder
 from tests.commands import REPOSITORY, Commands, has_ended, wait_for
@@ -148,10 +148,10 @@ def test_stopping_exports_the_policy_that_was_saved_and_other_spaces_are_refused
 
 def test_success_that_is_only_reported_when_true_is_still_a_rate():
     def outcome(**final_info):
-        return Outcome({}, np.zeros((2, 4)), final_info, {}, True)
+        return RolloutSummary({}, np.zeros((2, 4)), final_info, {}, True)
 
-    config = Config.from_dict({"num_envs": 1, "minibatch_size": 64})
-    progress = Progress({}, {}, [], None, np.empty((0, 3)), {}, {}, "")
+    config = resolve.from_dict({"num_envs": 1, "minibatch_size": 64})
+    progress = TrainState({}, {}, [], None, np.empty((0, 3)), {}, {}, "")
     for each in (outcome(), outcome(is_success=np.array([1, np.nan])), outcome(), outcome()):
         progress = scores.with_episodes(progress, [each], config)
     assert scores.metrics(progress, [], 1)["final_info/is_success"] == 1 / 8

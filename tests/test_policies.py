@@ -12,13 +12,14 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import distrl as api
+from distrl.acting.rollout import Rollout
 from distrl.core.policy import Exploration
+from distrl.export import saved
+from distrl.export.exporter import Exporter
+from distrl.export.formats import FORMATS
+from distrl.export.portable import Portable
+from distrl.export.saved import LoadedPolicy
 from distrl.ops.moments import Moments
-from distrl.policies import export, saved
-from distrl.policies.formats import FORMATS
-from distrl.policies.portable import Portable
-from distrl.policies.saved import LoadedPolicy
-from distrl.roles.rollout import Rollout
 from distrl.storage.destination import Destination
 from distrl.storage.files import LocalFolder
 from tests import sample_tasks
@@ -75,7 +76,7 @@ class Exported:
         for variable in run.algorithm.objectives[0].optimizer.targets:
             variable.assign_add(run.rng.normal(0, 0.2, variable.shape))
         self.path, self.spaces = path / "policy", run.task.spaces
-        exporter = export.Exporter(run.policy, self.spaces, None)
+        exporter = Exporter(run.policy, self.spaces, None)
         exporter.export(LocalFolder(str(path)), "policy", 3, 5, 0.0)
         run.episodes.start(run.rng)
         self.batch = Rollout(run.policy, self.spaces, STEPS, 2, greedy=True)(run.episodes, run.rng)
@@ -160,7 +161,7 @@ def test_tf_agents_own_loader_plays_greedy_and_collect_exports(exports, play, tm
     steps = {str(each.path): each.plain_steps() for each in exports.values()}
     exploring = ("plain", "cnn_lstm")
     for name in exploring:
-        exporter = export.Exporter(exports[name].run.policy, exports[name].spaces, Exploration())
+        exporter = Exporter(exports[name].run.policy, exports[name].spaces, Exploration())
         exporter.export(LocalFolder(str(tmp_path)), name, 0, 0, 0.0)
         steps[str(tmp_path / name)] = exports[name].plain_steps()[:1] * 20
     played = play(steps)
@@ -181,7 +182,7 @@ def test_tf_agents_own_loader_plays_greedy_and_collect_exports(exports, play, tm
 
 def test_an_export_has_the_specs_and_signatures_that_policy_saver_wrote(tmp_path):
     run = Run("InvertedPendulum-v5", actor_fc_layers=[4], observation_cutoff=3)
-    exporter = export.Exporter(run.policy, run.task.spaces, None)
+    exporter = Exporter(run.policy, run.task.spaces, None)
     exporter.export(LocalFolder(str(tmp_path)), "policy", 0, 0, 0.0)
     paths = (tmp_path / "policy", RELEASED.with_name("format_3") / "policies/greedy_policy")
     assert len({(path / "policy_specs.pbtxt").read_text() for path in paths}) == 1

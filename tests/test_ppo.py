@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from distrl.algorithms import resolve
 from distrl.algorithms.policy_gradient import Steps
 from distrl.algorithms.ppo import PPO
-from distrl.core.config import Config
-from distrl.core.sequence import empty_sequence
+from distrl.core.sequence_batch import empty_sequence
 from distrl.core.spaces import ActionSpace, Box, Space, Spaces
+from distrl.learner.update import Update
 from distrl.networks.encoder import Features
-from distrl.policies.actor_critic import Pieces
-from distrl.roles.update import Update
+from distrl.policies.actor_critic import Subsequences
 from tests.commands import REPOSITORY
 
 SPACES = Spaces(Space(Box(-np.ones(3), np.ones(3))), ActionSpace(Box(-np.ones(2), np.ones(2))))
@@ -29,7 +29,7 @@ SMALL = {
 
 
 def make(**settings):
-    return PPO(Config.from_dict(SMALL | settings), SPACES)
+    return PPO(resolve.from_dict(SMALL | settings), SPACES)
 
 
 def batch_from(policy):
@@ -62,8 +62,8 @@ def test_the_loss_worked_out_by_hand():
         old_value=tf.constant([0.0, 2.0, 2.0, 0.0]),
         value_target=tf.constant([1.0, -1.0, 2.0, 0.0]),
     )
-    pieces = Pieces(Features((features,), ()), tf.zeros(4, tf.bool), ())
-    samples = tf.nest.map_structure(lambda column: column[:, None], (pieces, steps))
+    subsequences = Subsequences(Features((features,), ()), tf.zeros(4, tf.bool), ())
+    samples = tf.nest.map_structure(lambda column: column[:, None], (subsequences, steps))
     loss, metrics = ppo.loss(samples, ppo.scheduled(0))
     policy_loss = -(1.2 - 0.8 - 1.5 + 1.1) / 4
     value_loss = (1 + 2.5**2 + 4 + 0) / 4
@@ -157,7 +157,7 @@ def replica_report(count, network):
     from distrl.launch.devices import open_devices
 
     settings = {"strategy": "mirrored", "num_replicas": count}
-    strategy = open_devices(contextlib.ExitStack(), Config.from_dict(SMALL | settings)).strategy
+    strategy = open_devices(contextlib.ExitStack(), resolve.from_dict(SMALL | settings)).strategy
     with strategy.scope():
         ppo = make(network=network, train_sequence_length=4, discount_schedule="0.99")
     weights = weights_after_one_iteration(ppo, strategy)

@@ -3,11 +3,12 @@ import shlex
 
 import pytest
 
-from distrl.core import catalog, presets, settings
-from distrl.core.config import Config
-from distrl.core.errors import FatalError
-from distrl.core.starting import new_config
-from distrl.envs.mujoco_tasks import TASKS
+from distrl.algorithms import registry, resolve
+from distrl.algorithms.resolve import new_config
+from distrl.algorithms.settings import presets
+from distrl.config import settings
+from distrl.envs.robots.mujoco_tasks import TASKS
+from distrl.errors import FatalError
 from distrl.launch import preflight
 from distrl.storage import records
 from distrl.storage.files import open_folder
@@ -40,7 +41,7 @@ def test_each_mujoco_task_gets_the_whole_of_its_preset(task):
 def test_other_runs_get_the_algorithm_s_defaults(flags):
     values = new(flags)
     assert values["preset"] is None
-    assert values == Config.from_dict(parse(*flags.split())).to_dict()
+    assert values == resolve.from_dict(parse(*flags.split())).to_dict()
 
 
 @pytest.mark.parametrize(
@@ -127,7 +128,7 @@ def test_the_help_for_a_task_shows_its_preset(distrl):
 
 
 def test_schulman17_leaves_none_of_distrl_s_own_choices():
-    assert catalog.ALGORITHMS["ppo"].defaults.keys() <= presets.PRESETS["schulman17"].keys()
+    assert registry.ALGORITHMS["ppo"].defaults.keys() <= presets.PRESETS["schulman17"].keys()
     config = new_config({"preset": "schulman17"})
     assert (config.num_envs, config.batch_size, config.minibatch_size) == (1, 2048, 64)
 

@@ -10,10 +10,10 @@ import pytest
 
 import distrl as api
 from distrl.core.policy import NamedVariables
-from distrl.policies import export
-from distrl.policies.formats import FORMATS
-from distrl.policies.portable import Portable
-from distrl.policies.saved import LoadedPolicy
+from distrl.export.exporter import Exporter
+from distrl.export.formats import FORMATS
+from distrl.export.portable import Portable
+from distrl.export.saved import LoadedPolicy
 from distrl.reporting import groups, runs
 from distrl.storage import checkpoints, records, torso_names
 from distrl.storage.files import LocalFolder, open_folder
@@ -84,7 +84,7 @@ def test_the_weights_of_a_keras_2_torso_act_the_same_in_keras_3(tmp_path):
     newest = checkpoints.load_newest(open_folder(str(stored)))
     weights = torso_names.renumbered(newest, run.progress.variables).policy
     NamedVariables(run.policy.variables).assign(weights)
-    exporter = export.Exporter(run.policy, run.task.spaces, None)
+    exporter = Exporter(run.policy, run.task.spaces, None)
     exporter.export(LocalFolder(str(tmp_path)), "policy", 0, 0, 0.0)
     np.testing.assert_allclose(actions_of(tmp_path / "policy"), actions_of(stored), atol=1e-6)
 

@@ -14,10 +14,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from distrl.algorithms.registry import SETTINGS
+from distrl.algorithms.resolve import new_config
 from distrl.bin.report import COMMAND
-from distrl.core.config import SETTINGS
-from distrl.core.errors import FatalError
-from distrl.core.starting import new_config
+from distrl.errors import FatalError
 from distrl.reporting import curves, groups, output, report, runs, tables
 from distrl.storage import records
 from distrl.storage.files import open_folder

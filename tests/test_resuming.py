@@ -2,7 +2,7 @@
 
 import pytest
 
-from distrl.core.errors import FatalError
+from distrl.errors import FatalError
 from distrl.launch import preflight
 from distrl.storage import checkpoints, records
 from distrl.storage.files import LocalFolder

@@ -13,11 +13,13 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis.extra import numpy as arrays
 
-from distrl.core.network_config import NetworkConfig
-from distrl.core.replay_spec import TableSpec
-from distrl.replay import items, link, ports, server
+from distrl.cluster.replay_spec import all_tables
+from distrl.config.cluster_config import ClusterConfig
+from distrl.replay import items, link, server
 from distrl.replay.connection import connect
 from distrl.replay.link import Link, Subscription
+from distrl.replay.security import ports
+from distrl.replay.tables import TableSpec
 from tests.commands import REPOSITORY, STOCK_PYTHON, wait_for
 
 DTYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
@@ -25,9 +27,12 @@ DTYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
 
 @pytest.fixture(scope="module")
 def network():
-    network = NetworkConfig(reverb_port=ports.pick_free())
-    tables = tuple(TableSpec(name, 1000) for name in ("a", "b", "ordered", "stock", "reply"))
-    with server.serve(tables, network), connect(network) as connection:
+    network = ClusterConfig(reverb_port=ports.pick_free())
+    tables = tuple(
+        TableSpec(name, 1000, blocks_when_full=True)
+        for name in ("a", "b", "ordered", "stock", "reply")
+    )
+    with server.serve(all_tables(tables), network), connect(network) as connection:
         wait_for(connection.connected.is_set, "the server")
         connection.close()
         yield network
@@ -104,8 +109,8 @@ def test_reverb_s_own_client_reads_our_items_and_we_read_its(network, client):
 
 def test_no_call_hangs_on_a_frozen_server_which_is_then_replaced(monkeypatch, caplog):
     monkeypatch.setattr(server, "_HUNG_SECS", 3)
-    network, others = NetworkConfig(reverb_port=ports.pick_free()), psutil.Process().children()
-    with server.serve((), network), connect(network) as connection:
+    network, others = ClusterConfig(reverb_port=ports.pick_free()), psutil.Process().children()
+    with server.serve(all_tables(()), network), connect(network) as connection:
         wait_for(connection.table_sizes, "the server")
         (service,) = set(psutil.Process().children()) - set(others)
         service.send_signal(signal.SIGSTOP)
@@ -118,8 +123,8 @@ def test_no_call_hangs_on_a_frozen_server_which_is_then_replaced(monkeypatch, ca
 
 
 def test_a_write_to_a_server_that_has_died_breaks_the_link():
-    network = NetworkConfig(reverb_port=ports.pick_free())
-    with server.serve((), network), connect(network) as connection:
+    network = ClusterConfig(reverb_port=ports.pick_free())
+    with server.serve(all_tables(()), network), connect(network) as connection:
         wait_for(connection.table_sizes, "the server")
         clients = [Link(network.address, None) for _ in range(10)]
     for client in clients:

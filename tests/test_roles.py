@@ -5,10 +5,10 @@ import signal
 
 import pytest
 
-from distrl.core import protocol
-from distrl.core.network_config import NetworkConfig
-from distrl.replay import ports
+from distrl.cluster import protocol
+from distrl.config.cluster_config import ClusterConfig
 from distrl.replay.connection import connect
+from distrl.replay.security import ports
 from tests.commands import Commands, wait_for
 
 HOPPER, SMALL = Commands.HOPPER, Commands.SMALL
@@ -128,7 +128,7 @@ def test_another_protocol_or_platform_is_named(distrl, port, address):
     learner = start_learner(distrl, f"--reverb_port={port}", *HOPPER, "--num_iterations=5")
     newer = patched_actor("from distrl.core import protocol; protocol.VERSION = 99")
     newer.refused("speaks protocol version", "version 99")
-    with connect(NetworkConfig(replay_buffer_server_address=f"localhost:{port}")) as connection:
+    with connect(ClusterConfig(replay_buffer_server_address=f"localhost:{port}")) as connection:
         wait_for(connection.connected.is_set, "the server")
         header = json.dumps({"protocol": 99, "name": "actor-from-the-future"}).encode()
         columns = {"header": header, "payload": b""}

@@ -4,8 +4,8 @@ import sys
 import numpy as np
 import pytest
 
-from distrl.core.errors import FatalError
-from distrl.roles import evaluation
+from distrl.acting import evaluation
+from distrl.errors import FatalError
 from tests.in_process import Run
 
 
@@ -25,7 +25,7 @@ def test_no_transition_spans_a_reset_and_cut_episodes_keep_their_final_observati
     assert sequence.final_observation[0][:, 0, 0].tolist() == [0, 0, 0, 0, 5, 0, 0, 0, 0, 5, 0, 2]
     assert sequence.truncated[:, 0].nonzero()[0].tolist() == [4, 9]
     assert not sequence.terminated.any()
-    assert episodes.take_tally().episodes == [
+    assert episodes.take_stats().episodes == [
         (0, 4, 5, 5),
         (1, 4, 5, 5),
         (0, 9, 5, 5),
@@ -72,7 +72,7 @@ def test_rolling_out_leaks_no_memory():
     def blocks_after(calls):
         for _ in range(calls):
             run.collect()
-            run.episodes.take_tally()
+            run.episodes.take_stats()
         gc.collect()
         return sys.getallocatedblocks()
 
@@ -97,7 +97,7 @@ def test_a_soft_horizon_cuts_returns_and_does_not_reset():
     sequence, episodes = roll("Counter", 8, soft_horizon=2)
     assert sequence.observation[0][:, 0, 0].tolist() == [0, 1, 2, 3, 4, 0, 1, 2]
     assert sequence.final_observation[0][:, 0, 0].tolist() == [0, 2, 0, 4, 5, 0, 2, 3]
-    assert [e.length for e in episodes.take_tally().episodes if e.env == 0] == [2, 2, 1, 2]
+    assert [e.length for e in episodes.take_stats().episodes if e.env == 0] == [2, 2, 1, 2]
 
 
 def test_the_previous_action_and_reward_are_blank_as_an_episode_starts():

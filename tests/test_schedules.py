@@ -1,7 +1,7 @@
 import pytest
 
-from distrl.core.errors import FatalError
-from distrl.core.schedules import Schedule
+from distrl.config.schedules import Schedule
+from distrl.errors import FatalError
 from tests.in_process import Run
 
 

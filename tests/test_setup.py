@@ -9,7 +9,8 @@ import zipfile
 
 import pytest
 
-from distrl.replay import installation, ports
+from distrl.replay import installation
+from distrl.replay.security import ports
 from tests.commands import Commands, wait_for
 
 QUICK = (*Commands.HOPPER, "--num_iterations=1", "--eval_interval=0")

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from distrl.core import protocol
-from distrl.core.errors import DistrlError, FatalError
-from distrl.core.progress import Progress
+from distrl.core import packing
+from distrl.core.train_state import TrainState
+from distrl.errors import DistrlError, FatalError
 from distrl.ops.moments import Moments
 from distrl.storage import checkpoints, lease, records
 from distrl.storage.files import open_folder
@@ -23,7 +23,7 @@ def folder(request, tmp_path):
 
 def progress(iteration):
     weights = {"policy/0/kernel": np.full((2, 3), iteration, np.float32)}
-    return Progress(
+    return TrainState(
         variables=weights | {"scalar": np.float32(3)},
         policies={iteration - 1: weights, iteration: weights},
         shards=[{"physics": np.random.default_rng(0).normal(size=(2, 5))}, {}],
@@ -121,7 +121,7 @@ def test_a_lease_from_another_host_holds_while_renewed_and_then_expires(folder, 
 
 @given(arrays.arrays(st.sampled_from("?ilfd"), arrays.array_shapes(min_dims=0, min_side=0)))
 def test_arrays_cross_the_wire_unchanged(array):
-    received = protocol.unpack(protocol.pack({"view": array.T}))["view"]
+    received = packing.unpack(packing.pack({"view": array.T}))["view"]
     np.testing.assert_array_equal(received, array.T, strict=True)
 
 

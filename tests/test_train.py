@@ -17,7 +17,7 @@ import psutil
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from distrl.replay import ports
+from distrl.replay.security import ports
 from distrl.storage import checkpoints
 from distrl.storage.files import open_folder
 from tests.commands import REPOSITORY, Commands, has_ended, wait_for

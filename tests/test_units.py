@@ -6,13 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import distrl
-from distrl.core.errors import FatalError
 from distrl.core.spaces import ActionSpace, Box
-from distrl.envs import readings
+from distrl.envs.checks import readings
+from distrl.errors import FatalError
+from distrl.export.exporter import Exporter
+from distrl.export.portable import Portable
+from distrl.export.saved import LoadedPolicy
 from distrl.launch import tasks
-from distrl.policies.export import Exporter
-from distrl.policies.portable import Portable
-from distrl.policies.saved import LoadedPolicy
 from distrl.storage.files import LocalFolder
 from tests.in_process import Run
 from tests.odd_tasks import Doors

@@ -3,15 +3,15 @@ import imageio_ffmpeg
 import numpy as np
 import pytest
 
-from distrl import algorithms
-from distrl.core import protocol
-from distrl.core.config import Config
-from distrl.core.errors import FatalError
+from distrl.algorithms import resolve
+from distrl.cluster import protocol
+from distrl.core import packing
 from distrl.core.policy import NamedVariables
-from distrl.launch import tasks
+from distrl.errors import FatalError
+from distrl.launch import building, tasks
 from distrl.monitoring.video import Video
-from distrl.roles.evaluator import Evaluator
 from distrl.storage.files import LocalFolder
+from distrl.workers.evaluator import Evaluator
 
 
 class Dawn(gymnasium.Env):
@@ -41,14 +41,14 @@ def read(path):
 
 def test_evaluations_are_recorded_and_score_the_same(tmp_path):
     def returns(**settings):
-        config = Config.from_dict({"env_name": "tests.test_video:Dawn", **settings})
+        config = resolve.from_dict({"env_name": "tests.test_video:Dawn", **settings})
         task, watchdog = tasks.load(config, evaluation=True)
-        algorithm, folder = algorithms.build(config, task), LocalFolder(str(tmp_path))
+        algorithm, folder = building.build(config, task), LocalFolder(str(tmp_path))
         evaluator = Evaluator(task, algorithm, folder, watchdog, filmed=tasks.filmed(config, {}))
         weights = NamedVariables(algorithm.policy.variables).read()
         for steps in (0, 100):
-            review = protocol.Review("", 1, steps, 1, episodes=3, final=False)
-            yield evaluator.review(review, protocol.pack(weights)).returns
+            review = protocol.EvalRequest("", 1, steps, 1, steps, episodes=3, final=False)
+            yield evaluator.handle(review, packing.pack(weights)).returns
 
     assert [*returns()] == [*returns(eval_video=True)]
     assert sorted(file.name for file in (tmp_path / "videos").iterdir()) == ["0.mp4", "100.mp4"]

@@ -8,9 +8,9 @@ Adam, normalized advantages from GAE, and several updates of the value for each 
 import tensorflow as tf
 
 from distrl.algorithms.policy_gradient import PolicyGradient, Prepared, Samples
+from distrl.algorithms.settings.a2c import A2CConfig
+from distrl.config.config import Config
 from distrl.core.algorithm import Loss, Objective, Tensors
-from distrl.core.config import Config
-from distrl.core.learning_config import A2CConfig
 from distrl.core.spaces import Spaces
 from distrl.ops.returns import Outcomes, n_step_returns
 

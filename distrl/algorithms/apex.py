@@ -7,7 +7,7 @@ shard as DQN's epsilon does.
 
 from distrl.algorithms.ddpg import DDPG
 from distrl.algorithms.dqn import DQN
-from distrl.core.config import Config
+from distrl.config.config import Config
 from distrl.core.policy import Exploration
 from distrl.core.spaces import Spaces
 

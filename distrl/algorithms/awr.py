@@ -10,15 +10,15 @@ from typing import Any
 import tensorflow as tf
 
 from distrl.algorithms.policy_gradient import PolicyGradient, Prepared, Steps
+from distrl.algorithms.settings.awr import AWRConfig, SamplingAWRConfig
+from distrl.config.config import Config
 from distrl.core.algorithm import Loss, Objective, Tensors
-from distrl.core.config import Config
-from distrl.core.learning_config import AWRConfig, SamplingAWRConfig
 from distrl.core.policy import Exploration
 from distrl.core.spaces import Spaces
 from distrl.networks.encoder import action_features
 from distrl.ops.distributions import Distribution
 from distrl.ops.loops import merged, split
-from distrl.policies.actor_critic import Pieces
+from distrl.policies.actor_critic import Subsequences
 
 
 class AWR(PolicyGradient):
@@ -58,15 +58,17 @@ class SamplingAWR(AWR):
 
     def samples(self, prepared: Any, seed: tf.Tensor) -> Any:
         """Adds steps with K actions each, [N, L, K, ...], and their advantages over the mean."""
-        pieces, taken = super().samples(prepared, seed)
-        shape = [self.settings.num_action_samples, pieces.ended.shape.num_elements()]
-        actions = self.model(pieces)[0].sample(self.policy.noise(seed, shape, Exploration()))
-        q = self._advantage_of(pieces, actions)
+        subsequences, taken = super().samples(prepared, seed)
+        shape = [self.settings.num_action_samples, subsequences.ended.shape.num_elements()]
+        actions = self.model(subsequences)[0].sample(self.policy.noise(seed, shape, Exploration()))
+        q = self._advantage_of(subsequences, actions)
         advantage = q - tf.reduce_mean(q, axis=0)
         if self.settings.normalize_advantages:
             advantage /= tf.math.reduce_std(advantage) + 1e-8
-        action, advantage = (split(_swapped(x), pieces.ended.shape) for x in (actions, advantage))
-        return pieces, taken._replace(action=action, advantage=advantage), taken
+        action, advantage = (
+            split(_swapped(x), subsequences.ended.shape) for x in (actions, advantage)
+        )
+        return subsequences, taken._replace(action=action, advantage=advantage), taken
 
     def policy_loss(self, distribution: Distribution, steps: Steps, scheduled: Tensors) -> Loss:
         by_sample = steps._replace(
@@ -75,13 +77,13 @@ class SamplingAWR(AWR):
         return super().policy_loss(distribution, by_sample, scheduled)
 
     def _q_loss(self, samples: Any, scheduled: Tensors) -> Loss:
-        pieces, _, taken = samples
-        predicted = self._advantage_of(pieces, merged(taken.action)[None])[0]
+        subsequences, _, taken = samples
+        predicted = self._advantage_of(subsequences, merged(taken.action)[None])[0]
         return tf.reduce_mean(tf.square(predicted - merged(taken.advantage))), {}
 
-    def _advantage_of(self, pieces: Pieces, actions: tf.Tensor) -> tf.Tensor:
+    def _advantage_of(self, subsequences: Subsequences, actions: tf.Tensor) -> tf.Tensor:
         """[K, N], for K actions at each step."""
-        hidden = tf.tile(self.model.hidden(pieces), [actions.shape[0], 1])
+        hidden = tf.tile(self.model.hidden(subsequences), [actions.shape[0], 1])
         inputs = tf.concat([hidden, action_features(self._actions, merged(actions))], axis=1)
         return tf.reshape(self._q(inputs), actions.shape[:2])
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from distrl.algorithms.dqn import DQN
 from distrl.algorithms.q_learning import Transitions
-from distrl.core.learning_config import C51Config
+from distrl.algorithms.settings.dqn import C51Config
 from distrl.ops.value_losses import projected
 
 

@@ -5,13 +5,12 @@ import abc
 import tensorflow as tf
 
 from distrl.algorithms.q_learning import QLearning, Transitions
+from distrl.config.config import Config
 from distrl.core.algorithm import Loss, Objective, Tensors
-from distrl.core.config import Config
-from distrl.core.errors import FatalError
 from distrl.core.policy import Exploration
 from distrl.core.spaces import Spaces
+from distrl.errors import FatalError
 from distrl.networks.q_networks import Critics
-from distrl.networks.target import Target
 from distrl.ops.noise import standard_normal
 from distrl.policies.bounded import BoundedPolicy
 
@@ -34,7 +33,7 @@ class CriticLearning(QLearning):
             return Critics(name, self.encoder, config.model, self.initializer, self.num_critics)
 
         self.critics = make("critic")
-        self.target_critics = Target("target_critic", self.critics, make, self.settings)
+        self.target_critics = self.make_target("target_critic", self.critics, make)
         self.network_variables = [*self.critics.variables, *self.target_critics.variables]
         optimizer = self.make_optimizer(self.critics.variables, "critic_")
         self.objectives = [Objective(self.critic_loss, optimizer, "critic_")]
@@ -58,7 +57,7 @@ class CriticLearning(QLearning):
         q_value = tf.reduce_mean(values[0]) * self.reward_scale.value
         return tf.reduce_mean(batch.weight * errors), {"q_value": q_value}
 
-    def surprise(self, transitions: Transitions) -> tf.Tensor:
+    def abs_td_error(self, transitions: Transitions) -> tf.Tensor:
         values, target = self._values_and_target(self.samples(transitions, tf.constant([0, 0])))
         return tf.abs(values[0] - target)
 

@@ -8,12 +8,11 @@ import tensorflow as tf
 
 from distrl.algorithms.critic_learning import CriticLearning
 from distrl.algorithms.q_learning import Transitions
+from distrl.algorithms.settings.ddpg import DDPGConfig
+from distrl.config.config import Config
 from distrl.core.algorithm import Loss, Objective, Tensors
-from distrl.core.config import Config
-from distrl.core.learning_config import DDPGConfig
 from distrl.core.policy import Exploration
 from distrl.core.spaces import Spaces
-from distrl.networks.target import Target
 from distrl.policies.bounded import ActorNetwork, DeterministicPolicy
 
 
@@ -29,7 +28,7 @@ class DDPG(CriticLearning):
 
         actor, wandering = make("policy"), self.settings.exploration_noise == "ou"
         self.policy = DeterministicPolicy(self.encoder, actor, wandering)
-        self.target_actor = Target("target_policy", actor, make, self.settings)
+        self.target_actor = self.make_target("target_policy", actor, make)
         self.network_variables += [*self.policy.variables, *self.target_actor.variables]
         optimizer, period = self.make_optimizer(actor.variables), config.learning.actor_period
         self.objectives.append(
@@ -56,5 +55,5 @@ class DDPG(CriticLearning):
         return -tf.reduce_mean(self.critics(batch.features, action)[0]), {}
 
     def _follow(self) -> None:
-        self.target_actor.follow()
-        self.target_critics.follow()
+        self.target_actor.update()
+        self.target_critics.update()

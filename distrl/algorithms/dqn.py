@@ -9,14 +9,13 @@ that of a fall.
 import tensorflow as tf
 
 from distrl.algorithms.q_learning import QLearning, Transitions
+from distrl.algorithms.settings.dqn import DQNConfig
+from distrl.config.config import Config
 from distrl.core.algorithm import Loss, Objective, Tensors
-from distrl.core.config import Config
-from distrl.core.errors import FatalError
-from distrl.core.learning_config import DQNConfig
 from distrl.core.policy import Exploration
 from distrl.core.spaces import Spaces
+from distrl.errors import FatalError
 from distrl.networks.q_networks import QNetwork
-from distrl.networks.target import Target
 from distrl.policies.greedy import GreedyPolicy, best_option
 
 
@@ -38,11 +37,11 @@ class DQN(QLearning):
             return QNetwork(name, self.encoder, config.model, self.initializer, *shape)
 
         self.network = make("q")
-        self.target = Target("target", self.network, make, self.settings)
+        self.target = self.make_target("target", self.network, make)
         self.policy = GreedyPolicy(self.encoder, self.network, self.values)
         self.network_variables = [*self.policy.variables, *self.target.variables]
         optimizer = self.make_optimizer(self.network.variables)
-        self.objectives = [Objective(self.loss, optimizer, after_step=self.target.follow)]
+        self.objectives = [Objective(self.loss, optimizer, after_step=self.target.update)]
         self.schedules["epsilon"] = config.schedule("epsilon_schedule", 0)
 
     @property
@@ -65,7 +64,7 @@ class DQN(QLearning):
         loss = tf.reduce_mean(batch.weight * self.errors(atoms, next_atoms, batch))
         return loss, {"q_value": tf.reduce_mean(self.values(atoms)) * self.reward_scale.value}
 
-    def surprise(self, transitions: Transitions) -> tf.Tensor:
+    def abs_td_error(self, transitions: Transitions) -> tf.Tensor:
         value, next_value = map(self.values, self._atoms(transitions))
         return tf.abs(transitions.reward + transitions.discount * next_value - value)
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from distrl.algorithms.a2c import A2C
 from distrl.algorithms.policy_gradient import Prepared
-from distrl.core.learning_config import ImpalaConfig
+from distrl.algorithms.settings.a2c import ImpalaConfig
 from distrl.ops.returns import Outcomes, vtrace
 
 
@@ -16,8 +16,8 @@ class Impala(A2C):
     settings: ImpalaConfig
 
     def estimate(self, prepared: Prepared) -> tuple[tf.Tensor, tf.Tensor]:
-        settings, (batch, pieces, value, final_value) = self.settings, prepared
-        ratio = tf.exp(self.model.log_probs(pieces, batch.action) - batch.log_prob)
+        settings, (batch, subsequences, value, final_value) = self.settings, prepared
+        ratio = tf.exp(self.model.log_probs(subsequences, batch.action) - batch.log_prob)
         return vtrace(
             Outcomes.of(batch),
             value,

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from distrl.algorithms.settings.policy_gradient import ActorCriticConfig
+from distrl.config.config import Config
 from distrl.core.algorithm import Algorithm, Loss, Tensors
-from distrl.core.config import Config
-from distrl.core.learning_config import ActorCriticConfig
-from distrl.core.sequence import Sequence
+from distrl.core.sequence_batch import SequenceBatch
 from distrl.core.spaces import Spaces
 from distrl.networks.layers import Initializer
 from distrl.networks.reward_scale import RewardScale
@@ -21,13 +21,13 @@ from distrl.ops.distributions import Distribution
 from distrl.ops.loops import merged
 from distrl.ops.moments import Moments
 from distrl.ops.returns import Outcomes, generalized_advantages
-from distrl.policies.actor_critic import ActorCritic, Pieces
+from distrl.policies.actor_critic import ActorCritic, Subsequences
 from distrl.policies.stochastic import StochasticPolicy
 
 
 class Prepared(NamedTuple):
-    batch: Sequence  # Its rewards, like the values, are in units of the `reward_scale`.
-    pieces: Pieces
+    batch: SequenceBatch  # Its rewards, like the values, are in units of the `reward_scale`.
+    subsequences: Subsequences
     value: tf.Tensor  # [T, B]
     final_value: tf.Tensor  # [T, B], of `batch.final_observation`.
 
@@ -42,7 +42,7 @@ class Steps(NamedTuple):
     value_target: tf.Tensor
 
 
-type Samples = tuple[Pieces, Steps]
+type Samples = tuple[Subsequences, Steps]
 
 
 class PolicyGradient(Algorithm):
@@ -87,11 +87,11 @@ class PolicyGradient(Algorithm):
             Outcomes.of(batch), value, final_value, discount, lambda_value
         )
 
-    def prepare(self, batch: Sequence) -> tuple[tuple[Prepared, Samples], Tensors]:
+    def prepare(self, batch: SequenceBatch) -> tuple[tuple[Prepared, Samples], Tensors]:
         batch = batch._replace(reward=self.reward_scale.scaled(batch.reward, self.pooled))
-        pieces, final_value = self.model.read(batch)
-        value = self.model.values(pieces, batch.reward.shape)
-        prepared = Prepared(batch, pieces, value, final_value)
+        subsequences, final_value = self.model.read(batch)
+        value = self.model.values(subsequences, batch.reward.shape)
+        prepared = Prepared(batch, subsequences, value, final_value)
 
         advantage, target = self.estimate(prepared)
         self.value.rescale(target, self.pooled)
@@ -109,7 +109,7 @@ class PolicyGradient(Algorithm):
         before, samples = prepared
         if not self.recomputes_advantages:
             return samples
-        value = self.model.values(before.pieces, before.value.shape)
+        value = self.model.values(before.subsequences, before.value.shape)
         return self._samples(before, *self.estimate(before._replace(value=value)))
 
     def loss(self, samples: Samples, scheduled: Tensors) -> Loss:
@@ -122,7 +122,7 @@ class PolicyGradient(Algorithm):
         parts = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
         return loss - scheduled["entropy_weight"] * entropy, metrics | parts
 
-    def final_values(self, batch: Sequence) -> tf.Tensor:
+    def final_values(self, batch: SequenceBatch) -> tf.Tensor:
         return self.model.read(batch)[1] * self.reward_scale.value_or(0.0)
 
     def normalize_with(self, observations: Moments) -> None:
@@ -141,4 +141,4 @@ class PolicyGradient(Algorithm):
             normalize(prepared.value),
             normalize(target),
         )
-        return prepared.pieces, Steps(*map(self.model.cut, steps))
+        return prepared.subsequences, Steps(*map(self.model.cut, steps))

@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from distrl.algorithms.policy_gradient import PolicyGradient, Prepared, Steps
+from distrl.algorithms.settings.ppo import PPOConfig
+from distrl.config.config import Config
 from distrl.core.algorithm import Loss, Objective, Tensors
-from distrl.core.config import Config
 from distrl.core.environment import Arrays
-from distrl.core.learning_config import PPOConfig
 from distrl.core.spaces import Spaces
 from distrl.ops.distributions import Distribution
 from distrl.ops.moments import Moments
@@ -69,8 +69,8 @@ class PPO(PolicyGradient):
             error = tf.maximum(error, super().value_error(near, steps))
         return error
 
-    def scheduled(self, env_steps: int) -> dict[str, float]:
-        values = super().scheduled(env_steps)
+    def scheduled(self, clock: int) -> dict[str, float]:
+        values = super().scheduled(clock)
         if self.settings.target_kl:
             values["learning_rate"] *= float(self._rate_factor.numpy())
         return values

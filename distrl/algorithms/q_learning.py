@@ -5,21 +5,23 @@ or the stored sequence ends sooner, and time limits bootstrap from its true fina
 """
 
 import abc
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from distrl.algorithms.settings.q_learning import QConfig
+from distrl.config.config import Config
 from distrl.core.algorithm import Algorithm, Tensors
-from distrl.core.config import Config
-from distrl.core.errors import FatalError
-from distrl.core.learning_config import QConfig
 from distrl.core.policy import State, cleared
-from distrl.core.sequence import Sequence
+from distrl.core.sequence_batch import SequenceBatch
 from distrl.core.spaces import Spaces
+from distrl.errors import FatalError
 from distrl.networks.encoder import Encoder, Features
 from distrl.networks.layers import Initializer
 from distrl.networks.reward_scale import RewardScale
-from distrl.ops.loops import each, merged, scan, split
+from distrl.networks.target_network import TargetNetwork
+from distrl.ops.loops import map_structure, merged, scan, split
 from distrl.ops.moments import Moments
 from distrl.ops.returns import Outcomes, n_step_returns
 
@@ -57,11 +59,16 @@ class QLearning(Algorithm):
     def variables(self) -> list[tf.Variable]:
         return [*super().variables, *self.reward_scale.variables]
 
+    def make_target(self, name: str, source: Any, make: Callable[[str], Any]) -> TargetNetwork:
+        """Returns a target network of `source`. `make` builds a network like it under a name."""
+        tau, period = self.settings.target_update_tau, self.settings.target_update_period
+        return TargetNetwork(name, source, make, tau, period)
+
     @abc.abstractmethod
-    def surprise(self, transitions: Transitions) -> tf.Tensor:
+    def abs_td_error(self, transitions: Transitions) -> tf.Tensor:
         """[N], not negative: how far each value is from its target."""
 
-    def prepare(self, batch: Sequence) -> tuple[Transitions, Tensors]:
+    def prepare(self, batch: SequenceBatch) -> tuple[Transitions, Tensors]:
         discount = float(self.settings.discount_factor)
         batch = batch._replace(reward=self.reward_scale.scaled(batch.reward, self.pooled))
         returns = n_step_returns(Outcomes.of(batch), discount, self.settings.n_step)
@@ -71,10 +78,12 @@ class QLearning(Algorithm):
             batch.action,
             returns.reward,
             returns.discount,
-            each(returns.at_last, following),
+            map_structure(returns.at_last, following),
             weight=tf.broadcast_to(batch.weight[0], batch.reward.shape),
         )
-        return each(merged, transitions), {"returns": returns.reward * self.reward_scale.value}
+        return map_structure(merged, transitions), {
+            "returns": returns.reward * self.reward_scale.value
+        }
 
     def samples(self, prepared: Transitions, seed: tf.Tensor) -> Transitions:
         return prepared
@@ -82,23 +91,23 @@ class QLearning(Algorithm):
     def finish(self, prepared: Transitions) -> Tensors:
         if not self.settings.priority_exponent:
             return {}
-        by_step = split(self.surprise(prepared), [self.config.collect_sequence_length, -1])
+        by_step = split(self.abs_td_error(prepared), [self.config.collect_sequence_length, -1])
         return {"priorities": tf.reduce_mean(by_step, axis=0)}
 
     def normalize_with(self, observations: Moments) -> None:
         self.encoder.assign(observations)
 
-    def _features(self, batch: Sequence) -> tuple[Features, Features]:
+    def _features(self, batch: SequenceBatch) -> tuple[Features, Features]:
         """Before and after each step, [T, B, ...]."""
         encoder, outcomes = self.encoder, Outcomes.of(batch)
-        following = each(outcomes.following, batch.observation, batch.final_observation)
+        following = map_structure(outcomes.following, batch.observation, batch.final_observation)
         pair, ended = (batch.observation, following), outcomes.ended
         if not encoder.state_spec:
-            flat = tuple(encoder(each(merged, observation), ())[0] for observation in pair)
-            return each(lambda part: split(part, ended.shape), flat)
+            flat = tuple(encoder(map_structure(merged, observation), ())[0] for observation in pair)
+            return map_structure(lambda part: split(part, ended.shape), flat)
 
         def step(frames: State, t: tf.Tensor) -> tuple[State, Any]:
-            before, after = each(lambda column: column[t], pair)
+            before, after = map_structure(lambda column: column[t], pair)
             features, frames = encoder(before, frames)
             return cleared(frames, ended[t]), (features, encoder(after, frames)[0])
 

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from distrl.algorithms.dqn import DQN
 from distrl.algorithms.q_learning import Transitions
-from distrl.core.learning_config import QRDQNConfig
+from distrl.algorithms.settings.dqn import QRDQNConfig
 from distrl.ops.value_losses import quantile_loss
 
 

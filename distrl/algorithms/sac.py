@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from distrl.algorithms.critic_learning import CriticLearning
 from distrl.algorithms.q_learning import Transitions
+from distrl.algorithms.settings.sac import SACConfig
+from distrl.config.config import Config
 from distrl.core.algorithm import Loss, Objective, Tensors
-from distrl.core.config import Config
-from distrl.core.learning_config import SACConfig
 from distrl.core.spaces import Spaces
 from distrl.policies.bounded import ActorNetwork, SquashedPolicy
 
@@ -31,7 +31,7 @@ class SAC(CriticLearning):
         self.network_variables += [*self.policy.variables, self._log_temperature]
         optimizer = self.make_optimizer([*actor.variables, self._log_temperature])
         self.objectives = [
-            self.objectives[0]._replace(after_step=self.target_critics.follow),
+            self.objectives[0]._replace(after_step=self.target_critics.update),
             Objective(self.actor_loss, optimizer, "actor_", config.learning.actor_period),
         ]
 

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from distrl.algorithms.ddpg import DDPG
 from distrl.algorithms.q_learning import Transitions
-from distrl.core.learning_config import TD3Config
+from distrl.algorithms.settings.ddpg import TD3Config
 
 
 class TD3(DDPG):

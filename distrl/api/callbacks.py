@@ -7,8 +7,8 @@ import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, SupportsFloat
 
-from distrl.core.channel import Message
-from distrl.core.errors import FatalError
+from distrl.errors import FatalError
+from distrl.system.channel import Message
 
 
 @dataclasses.dataclass

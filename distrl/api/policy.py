@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from distrl.core.errors import FatalError
 from distrl.core.spaces import MASK, Leaf, Leaves, in_order
+from distrl.errors import FatalError
 from distrl.storage.files import open_folder
 from distrl.storage.records import EXPORTS
 
 if TYPE_CHECKING:
-    from distrl.policies.saved import LoadedPolicy
+    from distrl.export.saved import LoadedPolicy
 
 
 def load_policy(
@@ -22,7 +22,7 @@ def load_policy(
     """Opens a run's policy, by default the latest greedy one, or the export at `path`."""
     if policy not in (None, *EXPORTS):
         raise FatalError(f"policy must be one of {', '.join(EXPORTS)}, not {policy!r}.")
-    from distrl.policies import saved  # Here, since it loads TensorFlow.
+    from distrl.export import saved  # Here, since it loads TensorFlow.
 
     folder = open_folder(os.fspath(path))
     return Policy(saved.LoadedPolicy(folder, saved.locate(folder, policy)))

@@ -11,7 +11,10 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from distrl.core.errors import FatalError
+from distrl.config.algorithm_spec import AlgorithmSpec
+from distrl.errors import FatalError
+
+_OWN_SPEC = "distrl.caller:SPEC"
 
 
 class Request(NamedTuple):
@@ -28,7 +31,9 @@ def from_config(config: Mapping[str, object]) -> Request:
     for name, value in config.items():
         if not (isinstance(name, str) and name.isidentifier()):
             raise FatalError(f"{name!r} is not the name of a setting. They look like 'num_envs'.")
-        if callable(value):
+        if isinstance(value, AlgorithmSpec):
+            request.pickles[_OWN_SPEC], value = _pickled(name, value), _OWN_SPEC
+        elif callable(value):
             value = _import_path(name, value, request.pickles)
         elif name == "env_name" and isinstance(value, str) and "gymnasium" in sys.modules:
             from distrl.envs import registered  # Only a caller that has gymnasium can register.

@@ -6,12 +6,11 @@ import socket
 import sys
 
 from distrl.bin import train
-from distrl.core import handover
-from distrl.core.channel import Channel, Message
-from distrl.core.errors import DistrlError
-from distrl.launch import child, process
+from distrl.errors import DistrlError
 from distrl.storage import records, results
 from distrl.storage.files import open_folder
+from distrl.system import child, handover, process
+from distrl.system.channel import Channel, Message
 
 _MAX_ERROR_CHARACTERS = 20_000  # It must fit in one message.
 

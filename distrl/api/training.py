@@ -14,8 +14,8 @@ from typing import IO, Any, TextIO
 from distrl.api import request, result
 from distrl.api.callbacks import Callback, Responder
 from distrl.api.result import Result
-from distrl.core.channel import Channel, Message
-from distrl.core.errors import DistrlError, FatalError
+from distrl.errors import DistrlError, FatalError
+from distrl.system.channel import Channel, Message
 
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; import distrl.api.supervisor as s; s.main()"
 _POLL_SECS, _STOP_SECS, _DRAIN_SECS = 0.2, 15.0, 2.0

@@ -10,11 +10,15 @@ py_library(
     ],
     deps = [
         "//distrl:init",
-        "//distrl/core",
+        "//distrl/algorithms",
+        "//distrl/commands",
+        "//distrl/config",
         "//distrl/launch",
+        "//distrl/monitoring",
         "//distrl/replay",
         "//distrl/reporting",
         "//distrl/storage",
+        "//distrl/system",
         "@pypi//absl_py",
     ],
 )

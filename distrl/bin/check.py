@@ -5,9 +5,9 @@ import dataclasses
 import sys
 
 from distrl.bin.flags import Command, Given, section
-from distrl.core import settings
-from distrl.core.env_config import EnvConfig
-from distrl.core.settings import setting
+from distrl.config import settings
+from distrl.config.env_config import EnvConfig
+from distrl.config.settings import setting
 from distrl.launch import runtime
 
 
@@ -21,7 +21,7 @@ class Options:
 def main(given: Given) -> None:
     config = EnvConfig(**settings.pick(EnvConfig, given))
     options = Options(**settings.pick(Options, given))
-    runtime.run("distrl.launch.check", "check", config, *dataclasses.astuple(options))
+    runtime.run("distrl.commands.check", "check", config, *dataclasses.astuple(options))
 
 
 _NAME = copy.replace(section(EnvConfig, "env_name")[0], default=None)

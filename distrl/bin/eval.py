@@ -5,9 +5,9 @@ import sys
 from typing import Any
 
 from distrl.bin.flags import ROOT_DIR, Command, Given, section
-from distrl.core import settings
-from distrl.core.errors import FatalError
-from distrl.core.settings import setting
+from distrl.config import settings
+from distrl.config.settings import setting
+from distrl.errors import FatalError
 from distrl.launch import runtime
 
 
@@ -33,7 +33,7 @@ def main(given: Given) -> None:
     options = Options(**settings.pick(Options, given))
     if given.keys() & {"video", "video_episodes", "video_secs"} and not options.video:
         raise FatalError("Name a file to record into, as in --video=episode.mp4.")
-    runtime.run("distrl.launch.play", "play", given["root_dir"], *dataclasses.astuple(options))
+    runtime.run("distrl.commands.eval", "play", given["root_dir"], *dataclasses.astuple(options))
 
 
 COMMAND = Command("eval", __doc__, {"Flags": [ROOT_DIR, *section(Options)]}, main, ("root_dir",))

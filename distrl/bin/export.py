@@ -6,9 +6,9 @@ import importlib.util
 import sys
 
 from distrl.bin.flags import ROOT_DIR, Command, Given, section
-from distrl.core import settings
-from distrl.core.errors import FatalError
-from distrl.core.settings import setting
+from distrl.config import settings
+from distrl.config.settings import setting
+from distrl.errors import FatalError
 from distrl.launch import runtime
 
 _NEEDED = {"tflite": ("ai_edge_litert",), "onnx": ("tf2onnx", "onnxruntime")}
@@ -29,7 +29,7 @@ def main(given: Given) -> None:
     if kind and not all(map(importlib.util.find_spec, _NEEDED[kind])):
         raise FatalError(f"--format={kind} needs the {kind} extra: pip install '.[{kind}]'.")
     runtime.run(
-        "distrl.launch.convert", "convert", given["root_dir"], *dataclasses.astuple(options)
+        "distrl.commands.export", "convert", given["root_dir"], *dataclasses.astuple(options)
     )
 
 

@@ -12,10 +12,10 @@ from typing import Any, NoReturn
 
 from absl import flags
 
-from distrl.core import settings
-from distrl.core.errors import DistrlError, FatalError, Interrupted
-from distrl.core.settings import Setting
-from distrl.launch import process
+from distrl.config import settings
+from distrl.config.settings import Setting
+from distrl.errors import DistrlError, FatalError, Interrupted
+from distrl.system import process
 
 type Given = dict[str, Any]  # The flags that were given, by name.
 type Sections = dict[str, list[Setting]]  # By heading in the help.
@@ -42,6 +42,8 @@ class Command:
     many: bool = False  # Whether the operand is a list of one or more.
     # What the help shows, given the other flags.
     for_help: Callable[[Sections, Given], Sections] = lambda sections, _: sections
+    # The flags of a user's algorithm, given the others. It is asked only if some are unknown.
+    own_flags: Callable[[Given], list[Setting]] = lambda _: []
 
     def __call__(self, arguments: list[str]) -> NoReturn:
         for number in process.STOP_SIGNALS:
@@ -67,23 +69,11 @@ class Command:
         return given
 
     def _read(self, arguments: list[str]) -> Given:
-        values, declared = flags.FlagValues(), {}
-        values.set_gnu_getopt()
-        for each in (each for section in self.sections.values() for each in section):
-            define = flags.DEFINE_bool if each.kind is bool else flags.DEFINE_string
-            declared[each.name] = each, define(each.name, None, each.help, flag_values=values)
-        try:
-            _, *operands = values(["distrl", *_with_flagfiles(values, arguments)])
-        except flags.UnrecognizedFlagError as error:
-            raise FatalError(self._unknown(error.flagname, declared)) from None
-        except flags.Error as error:
-            raise FatalError(f"{str(error).removeprefix('ERROR:: ').rstrip('.')}.") from None
-
-        given = {
-            name: each.parse(holder.value)
-            for name, (each, holder) in declared.items()
-            if holder.present
-        }
+        declared = {each.name: each for section in self.sections.values() for each in section}
+        given, operands = self._split(arguments, declared, known_only=True)
+        if any(each.startswith("-") for each in operands):
+            declared = {each.name: each for each in self.own_flags(given)} | declared
+            given, operands = self._split(arguments, declared, known_only=False)
         if self.operand and self.many:
             given[self.operand], operands = operands, []
         elif self.operand and operands:
@@ -91,6 +81,24 @@ class Command:
         if operands:
             raise FatalError(f"Unexpected argument {operands[0]!r}. Flags look like --name=value.")
         return given
+
+    def _split(
+        self, arguments: list[str], declared: dict[str, Setting], *, known_only: bool
+    ) -> tuple[Given, list[str]]:
+        """Returns the flags that were given, and the other arguments."""
+        values, holders = flags.FlagValues(), {}
+        values.set_gnu_getopt()
+        for name, each in declared.items():
+            define = flags.DEFINE_bool if each.kind is bool else flags.DEFINE_string
+            holders[name] = define(name, None, each.help, flag_values=values)
+        try:
+            _, *others = values(["distrl", *_with_flagfiles(values, arguments)], known_only)
+        except flags.UnrecognizedFlagError as error:
+            raise FatalError(self._unknown(error.flagname, declared)) from None
+        except flags.Error as error:
+            raise FatalError(f"{str(error).removeprefix('ERROR:: ').rstrip('.')}.") from None
+        present = {name: holder.value for name, holder in holders.items() if holder.present}
+        return {name: declared[name].parse(text) for name, text in present.items()}, others
 
     def help(self, sections: Sections, full: bool) -> str:
         needed = [

@@ -7,7 +7,7 @@ from distrl.launch import runtime
 
 
 def main(given: Given) -> None:
-    runtime.load("distrl.replay.cluster_key").generate(given["file"])
+    runtime.load("distrl.replay.security.cluster_key").generate(given["file"])
     print(f"Wrote {given['file']}. Whoever holds it can join your runs and replace their data.")
 
 

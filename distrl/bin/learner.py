@@ -1,10 +1,11 @@
 """Run the learner. It hosts the replay server too, unless given the address of one."""
 
+import functools
 import sys
 
 from distrl.bin import LAUNCHED_AT, sections
 from distrl.bin.flags import Command, Given, section
-from distrl.core.network_config import NetworkConfig
+from distrl.config.cluster_config import ClusterConfig
 from distrl.launch import runtime
 
 
@@ -17,10 +18,11 @@ def main(given: Given) -> None:
 COMMAND = Command(
     "learner",
     __doc__,
-    {**sections.TRAINING, "Network": section(NetworkConfig)},
+    {**sections.TRAINING, "Network": section(ClusterConfig)},
     main,
     ("root_dir",),
     for_help=sections.for_algorithm,
+    own_flags=functools.partial(sections.own_flags, in_learner=True),
 )
 
 if __name__ == "__main__":

@@ -18,8 +18,8 @@ from distrl.bin import (
     status,
     train,
 )
-from distrl.core.errors import FatalError
-from distrl.launch import process
+from distrl.errors import FatalError
+from distrl.system import process
 
 COMMANDS = {
     module.COMMAND.name: module.COMMAND

@@ -4,9 +4,9 @@ import dataclasses
 import sys
 
 from distrl.bin.flags import Command, Given, section
-from distrl.core import settings
-from distrl.core.errors import FatalError
-from distrl.core.settings import setting
+from distrl.config import settings
+from distrl.config.settings import setting
+from distrl.errors import FatalError
 from distrl.launch import runtime
 from distrl.storage.files import open_folder
 

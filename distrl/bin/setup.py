@@ -4,7 +4,7 @@ import copy
 import sys
 
 from distrl.bin.flags import Command, Given, section
-from distrl.core.network_config import NetworkConfig
+from distrl.config.cluster_config import ClusterConfig
 from distrl.launch import runtime
 
 
@@ -14,7 +14,7 @@ def main(given: Given) -> None:
     print(f"The replay service is ready in {installed.folder}.")
 
 
-(_REVERB_ENV,) = section(NetworkConfig, "reverb_env")
+(_REVERB_ENV,) = section(ClusterConfig, "reverb_env")
 _FOLDER = copy.replace(
     _REVERB_ENV, help="The folder to build it in. Unset: your cache.", rare=False
 )

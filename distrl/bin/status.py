@@ -12,7 +12,7 @@ _TIMEOUT_SECS = 5.0  # A person is waiting.
 
 def main(given: Given) -> None:
     network = sections.network({"connect_timeout_secs": _TIMEOUT_SECS} | given)
-    runtime.run("distrl.launch.status", "show", network, given.get("root_dir"))
+    runtime.run("distrl.commands.status", "show", network, given.get("root_dir"))
 
 
 _FLAGS = [

@@ -4,8 +4,8 @@ import sys
 
 from distrl.bin import LAUNCHED_AT, sections
 from distrl.bin.flags import Command, Given
-from distrl.core.channel import Channel
 from distrl.launch import runtime
+from distrl.system.channel import Channel
 
 
 def main(given: Given, to_callbacks: Channel | None = None) -> None:
@@ -22,6 +22,7 @@ COMMAND = Command(
     main,
     ("root_dir",),
     for_help=sections.for_algorithm,
+    own_flags=sections.own_flags,
 )
 
 if __name__ == "__main__":

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from distrl.core.config import Config
+from distrl.config.config import Config
+from distrl.config.schedules import Schedule
 from distrl.core.environment import Arrays
 from distrl.core.policy import Exploration, Policy
-from distrl.core.schedules import Schedule
-from distrl.core.sequence import Sequence
+from distrl.core.sequence_batch import SequenceBatch
 from distrl.ops.moments import Moments
 from distrl.ops.optimizers import OPTIMIZERS, Optimizer
 from distrl.ops.variables import is_trained
@@ -63,16 +63,16 @@ class Algorithm(abc.ABC):
         trainable = list(filter(is_trained, targets))
         return OPTIMIZERS[kind](prefix + kind, trainable, self.config.learning.gradient_clipping)
 
-    def scheduled(self, env_steps: int) -> dict[str, float]:
-        """The values for an update after `env_steps` steps."""
-        return {name: schedule(env_steps) for name, schedule in self.schedules.items()}
+    def scheduled(self, clock: int) -> dict[str, float]:
+        """Returns the value of each schedule when the run's clock reads `clock` steps."""
+        return {name: schedule(clock) for name, schedule in self.schedules.items()}
 
     def exploration(self, env_steps: int, shard: int) -> Exploration:
         """For a round that a shard collects after `env_steps` steps."""
         return Exploration()
 
     @abc.abstractmethod
-    def prepare(self, batch: Sequence) -> tuple[Any, Tensors]:
+    def prepare(self, batch: SequenceBatch) -> tuple[Any, Tensors]:
         """The work that all epochs share, and metrics: scalars, or arrays for histograms."""
 
     @abc.abstractmethod
@@ -86,7 +86,7 @@ class Algorithm(abc.ABC):
         """More metrics. A prioritized table takes its `priorities` [B] from them."""
         return {}
 
-    def final_values(self, batch: Sequence) -> tf.Tensor:
+    def final_values(self, batch: SequenceBatch) -> tf.Tensor:
         """[T, B], of the observations that cut episodes end on. For whole-episode returns."""
         raise NotImplementedError
 

@@ -6,18 +6,17 @@ py_library(
     visibility = [
         "//distrl:__pkg__",
         "//distrl/api:__pkg__",
-        "//distrl/algorithms:__pkg__",
-        "//distrl/bin:__pkg__",
+        "//distrl/commands:__pkg__",
         "//distrl/launch:__pkg__",
-        "//distrl/policies:__pkg__",
-        "//distrl/roles:__pkg__",
     ],
     deps = [
         "//distrl:init",
+        "//distrl/config",
         "//distrl/core",
+        "//distrl/system",
         "@pypi//ale_py",
         "@pypi//gymnasium",
-        "@pypi//imageio",  # gymnasium's MuJoCo environments import it.
+        "@pypi//imageio",
         "@pypi//mujoco",
         "@pypi//numpy",
     ],

@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from distrl.core.environment import Arrays
-from distrl.core.errors import FatalError
 from distrl.core.spaces import ActionSpace, Box, Discrete, Leaf, Leaves, Path, Space, Spaces
+from distrl.errors import FatalError
 
 _NUMBERS = (float, int, np.number, np.bool_, numbers.Real)  # The quickest tests come first.
 OLD_STEP = (

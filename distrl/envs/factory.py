@@ -13,13 +13,13 @@ import gymnasium
 from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec
 
-from distrl.core.env_config import EnvConfig
-from distrl.core.errors import FatalError
+from distrl.config.env_config import EnvConfig
+from distrl.errors import FatalError
 
 _SUPPLIED = ("env_index", "num_envs")
 
 
-class Factory:
+class EnvConstructor:
     """Makes environments from a registered spec, or from the user's function or class."""
 
     def __init__(self, source: EnvSpec | Callable, config: EnvConfig, render: bool) -> None:

@@ -14,17 +14,20 @@ import numpy as np
 from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
-from distrl.core import handover, importing
-from distrl.core.env_config import EnvConfig
+from distrl.config.env_config import EnvConfig
 from distrl.core.environment import Environments, Task
-from distrl.core.errors import FatalError
 from distrl.core.spaces import MASK
-from distrl.envs import atari, batched, conversion, masks, mujoco_tasks, rendering, wrappers
-from distrl.envs.batched import BatchedEnvironments, BatchedTask
-from distrl.envs.cartpole import CartPoles
-from distrl.envs.factory import Factory
-from distrl.envs.stock import StockEnvironments, unwrapped_limit
-from distrl.envs.vector import VectorEnvironments
+from distrl.envs import conversion, rendering
+from distrl.envs.adapters import atari, masks
+from distrl.envs.adapters.cartpole import CartPoles
+from distrl.envs.adapters.stock import StockEnvironments, unwrapped_limit
+from distrl.envs.adapters.vector import VectorEnvironments
+from distrl.envs.checks import wrappers
+from distrl.envs.factory import EnvConstructor
+from distrl.envs.robots import batched, mujoco_tasks
+from distrl.envs.robots.batched import BatchedEnvironments, BatchedTask
+from distrl.errors import FatalError
+from distrl.system import handover, importing
 
 _PROBED = 2  # Environments in a trial batch. One would hide a missing batch dimension.
 
@@ -48,7 +51,7 @@ def load(
         return atari.load(source, config, render)
     if render:
         rendering.choose_gl()
-    factory = Factory(source, config, render)
+    factory = EnvConstructor(source, config, render)
     probed = free[:_PROBED] if factory.takes_index else range(_PROBED)
     probe = factory(probed)
     if isinstance(probe, BatchedTask | gymnasium.vector.VectorEnv):
@@ -69,7 +72,7 @@ def takes_index(config: EnvConfig) -> bool:
     """Whether each environment is told its index, and so may hold a port or licence for it."""
     source = resolve(config.env_name)
     is_game = isinstance(source, EnvSpec) and atari.is_game(source, config)
-    return not is_game and Factory(source, config, render=False).takes_index
+    return not is_game and EnvConstructor(source, config, render=False).takes_index
 
 
 def resolve(name: str) -> EnvSpec | Callable:
@@ -112,7 +115,9 @@ def _newest_version(env_id: str) -> str | None:
     return None if version is None else get_env_id(namespace, base_name, version)
 
 
-def _singles(config: EnvConfig, factory: Factory, made: Any, stock: bool, render: bool) -> Task:
+def _singles(
+    config: EnvConfig, factory: EnvConstructor, made: Any, stock: bool, render: bool
+) -> Task:
     def one(index: int) -> Any:
         return unwrapped_limit(factory(range(index, index + 1)), config)[0]
 
@@ -156,7 +161,7 @@ def _singles(config: EnvConfig, factory: Factory, made: Any, stock: bool, render
         return _with_masks(task, info, probe.has_wrapper_attr(masks.METHOD))
 
 
-def _vectorized(config: EnvConfig, factory: Factory, probe: Any, render: bool) -> Task:
+def _vectorized(config: EnvConfig, factory: EnvConstructor, probe: Any, render: bool) -> Task:
     def make(indices: range, tick: Tick) -> Environments:
         return VectorEnvironments(factory(indices), spaces, tick)
 
@@ -180,7 +185,7 @@ def _vectorized(config: EnvConfig, factory: Factory, probe: Any, render: bool) -
     return _with_masks(task, info, trial.has_mask_method(probe))
 
 
-def _robots(config: EnvConfig, factory: Factory, probe: Any, render: bool) -> Task:
+def _robots(config: EnvConfig, factory: EnvConstructor, probe: Any, render: bool) -> Task:
     def make(indices: range, tick: Tick) -> Environments:
         task = factory(indices)
         for field in fields:  # From the start, so that the first step is like any other.

@@ -12,7 +12,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from distrl.core.errors import FatalError
+from distrl.errors import FatalError
 
 _TRIAL = """import mujoco
 (context := mujoco.GLContext(8, 8)).make_current()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from distrl.core.environment import Arrays
-from distrl.core.errors import FatalError
+from distrl.errors import FatalError
 
 
 def prefixed(prefix: str, arrays: Arrays) -> Arrays:

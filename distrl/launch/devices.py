@@ -11,11 +11,11 @@ import tensorflow as tf
 from tensorflow.python.distribute import collective_all_reduce_strategy
 from tensorflow.python.eager import context
 
-from distrl.core.config import Config
-from distrl.core.config_checks import check_replicas
-from distrl.core.errors import DistrlError, FatalError
-from distrl.core.group import Seat
-from distrl.replay import same_user
+from distrl.cluster.learner_group import LearnerGroup
+from distrl.config.config import Config
+from distrl.config.config_checks import check_replicas
+from distrl.errors import DistrlError, FatalError
+from distrl.replay.security import same_user
 from distrl.replay.service import private_port
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,9 @@ class Devices(NamedTuple):
     kind: str  # CPU, GPU or TPU.
 
 
-def open_devices(stack: contextlib.ExitStack, config: Config, seat: Seat | None = None) -> Devices:
+def open_devices(
+    stack: contextlib.ExitStack, config: Config, learners: LearnerGroup | None = None
+) -> Devices:
     """Call before any other TensorFlow operation: devices cannot be set up afterwards."""
     # Otherwise GPUs and TPUs round the factors of a product, and disagree with the actors' CPUs.
     tf.config.experimental.enable_tensor_float_32_execution(False)
@@ -42,11 +44,11 @@ def open_devices(stack: contextlib.ExitStack, config: Config, seat: Seat | None 
         logger.warning("This machine has an NVIDIA GPU, but the learner uses the CPU: %s.", cause)
     for gpu in gpus:
         tf.config.experimental.set_memory_growth(gpu, True)
-    if seat:
+    if learners:
         if gpus:
-            tf.config.set_visible_devices(gpus[seat.rank % len(gpus)], "GPU")
-        strategy = _across_processes(stack, seat, on_gpu=bool(gpus))
-        return Devices(strategy, f"{len(seat.ports)} {kind} processes", kind)
+            tf.config.set_visible_devices(gpus[learners.rank % len(gpus)], "GPU")
+        strategy = _across_processes(stack, learners, on_gpu=bool(gpus))
+        return Devices(strategy, f"{len(learners.ports)} {kind} processes", kind)
     if config.strategy == "default":
         return Devices(None, kind, kind)
     if config.strategy == "tpu":
@@ -88,7 +90,7 @@ def _mirrored_on_cpu(count: int) -> tf.distribute.Strategy:
 
 
 def _across_processes(
-    stack: contextlib.ExitStack, seat: Seat, *, on_gpu: bool
+    stack: contextlib.ExitStack, learners: LearnerGroup, *, on_gpu: bool
 ) -> tf.distribute.Strategy:
     # With either of these the strategy would wait for its peers while its port was still open.
     # Nor are they needed: the supervisor watches the group. Neither has a public switch.
@@ -100,22 +102,22 @@ def _across_processes(
         os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_SAME_GPU_KERNELS}"
 
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
-        tf.train.ClusterSpec({"worker": [f"{_LOOPBACK}:{port}" for port in seat.ports]}),
+        tf.train.ClusterSpec({"worker": [f"{_LOOPBACK}:{port}" for port in learners.ports]}),
         task_type="worker",
-        task_id=seat.rank,
+        task_id=learners.rank,
         num_accelerators={"GPU": int(on_gpu)},
     )
     # NCCL would listen on ports of its own.
     ring = tf.distribute.experimental.CommunicationImplementation.RING
     options = tf.distribute.experimental.CommunicationOptions(implementation=ring)
-    port, private = seat.ports[seat.rank], stack.enter_context(same_user.private_socket())
+    port, private = learners.ports[learners.rank], stack.enter_context(same_user.private_socket())
     try:
         with private_port.replaced_by(private.listener, port):
             strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
     except private_port.PortError as error:
         raise FatalError(f"{error} Use --num_learners=1.") from None
     stack.enter_context(same_user.gateway(port, private.path))
-    seat.meet()
+    learners.meet()
     return strategy
 
 

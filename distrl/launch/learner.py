@@ -8,52 +8,56 @@ from typing import Any
 
 import tensorflow as tf
 
-from distrl import algorithms
-from distrl.core import importing, presets, settings
+from distrl.algorithms import resolve
+from distrl.algorithms.registry import ALGORITHMS
+from distrl.algorithms.settings import presets
+from distrl.cluster.learner_group import LearnerGroup
+from distrl.cluster.protocol import EvalRequest, EvalResult, RunAnnouncement
+from distrl.cluster.replay_spec import queues
+from distrl.cluster.worker_registry import WorkerRegistry
+from distrl.config import settings
+from distrl.config.cluster_config import ClusterConfig
+from distrl.config.config import Config
+from distrl.config.data_spec import ACTORS
 from distrl.core.algorithm import Algorithm
-from distrl.core.catalog import ALGORITHMS
-from distrl.core.channel import Channel
-from distrl.core.config import Config
 from distrl.core.environment import Task
-from distrl.core.errors import FatalError, Interrupted
-from distrl.core.group import Seat
-from distrl.core.inline import host
-from distrl.core.network_config import NetworkConfig
-from distrl.core.progress import Progress
-from distrl.core.protocol import Bulletin, Review, Verdict
-from distrl.core.replay_spec import queues
-from distrl.core.sequence import empty_sequence
-from distrl.launch import memory, preflight, runtime, tasks, warm_start, workers
+from distrl.core.sequence_batch import empty_sequence
+from distrl.core.source import Source
+from distrl.core.train_state import TrainState
+from distrl.errors import FatalError, Interrupted
+from distrl.launch import building, memory, preflight, runtime, tasks, warm_start, workers
 from distrl.launch.devices import Devices, open_devices
 from distrl.launch.learner_task import task_of
+from distrl.launch.preflight import Run
+from distrl.learner import group
+from distrl.learner.buffers.choice import buffer_for
+from distrl.learner.callbacks import Callbacks
+from distrl.learner.eval_scheduler import EvalScheduler, RequestHandler
+from distrl.learner.learner import Learner
+from distrl.learner.run_writer import RunWriter
+from distrl.learner.sources.actors import ActorSource
+from distrl.learner.trainer import Trainer
 from distrl.monitoring import console, logs
 from distrl.networks.layers import BEFORE_KERNEL
+from distrl.ops.inline import host
 from distrl.replay.connection import connect
-from distrl.roles import group
-from distrl.roles.callbacks import Callbacks
-from distrl.roles.dispatcher import Dispatcher
-from distrl.roles.feeds import feed_for
-from distrl.roles.journal import Journal
-from distrl.roles.learner import Learner
-from distrl.roles.reviews import Reviewer, Reviews
-from distrl.roles.roster import Roster
-from distrl.roles.trainer import Trainer
 from distrl.storage import checkpoints, records, results, torso_names
 from distrl.storage.files import Folder, open_folder
 from distrl.storage.lease import Lease
 from distrl.storage.presence import Presence
-from distrl.storage.records import SavedRun
+from distrl.system import importing
+from distrl.system.channel import Channel
 
 
 def learner(
     stack: contextlib.ExitStack,
-    network: NetworkConfig,
+    network: ClusterConfig,
     root_dir: str,
     given: dict[str, Any],
     launched_at: float,
     expected_actors: int | None = None,
     to_callbacks: Channel | None = None,
-    seat: Seat | None = None,
+    learners: LearnerGroup | None = None,
     own_server: str | None = None,
 ) -> None:
     """`given` has the settings from the command line, and `launched_at` is a monotonic time.
@@ -64,15 +68,15 @@ def learner(
     folder = open_folder(root_dir)
     run = preflight.resolve_run(folder, given)
     config = run.config
-    devices = _open_devices(stack, config, seat)
+    devices = _open_devices(stack, config, learners)
     task, doubts = task_of(folder, run)
     if devices.kind != "CPU":
         doubts += (f"The learner ran on a {devices.kind}, where runs are not known to repeat.",)
-    if seat:
-        group.announce(seat, task.spaces, task.frame_stack)
+    if learners:
+        group.announce(learners, task.spaces, task.frame_stack)
     estimate = memory.Estimate(config, expected_actors)
     BEFORE_KERNEL.set(estimate.add_weights)
-    algorithm = _build(config, task, devices, seat)
+    algorithm = _build(config, task, devices, learners)
     policy = algorithm.policy
     estimate.add_data(empty_sequence(task.spaces, policy.state_spec, 1, 1), task.frame_stack)
     # A resumed run has no more need of the files that it started from.
@@ -82,102 +86,106 @@ def learner(
     connection = stack.enter_context(connect(network, own_server))
     lease = stack.enter_context(Lease(folder, network.address))
     stack.enter_context(logs.log_to(folder, "learner"))
-    bulletin = _first_bulletin(run, folder, task)
-    roster = Roster(connection, bulletin)
+    announcement = _first_announcement(run, folder, task)
+    registry = WorkerRegistry(connection, announcement)
 
     if result := results.finished(folder, config):
-        preflight.say_result(folder, result, earlier=True)
+        preflight.say_result(folder, config, result, earlier=True)
         if connection.connected.wait(3):  # Tell the roles that were started along with us.
-            stack.enter_context(roster).announce_end(error=None)
+            stack.enter_context(registry).announce_end(error=None)
             time.sleep(2)
         return
 
-    feed = feed_for(algorithm, task.spaces)
-    parts = (task.spaces, algorithm, feed, devices.strategy)
-    trainer = group.Chief(seat, *parts) if seat else Trainer(*parts)
+    buffer = buffer_for(algorithm, task.spaces)
+    parts = (task.spaces, algorithm, buffer, devices.strategy)
+    trainer = group.Chief(learners, *parts) if learners else Trainer(*parts)
     untrained = trainer.begin(runtime.describe_platform(), statistics)
-    untrained = functools.reduce(Progress.unrepeatable_because, doubts, untrained)
-    progress = _begin_or_resume(folder, run, trainer, untrained)
+    untrained = functools.reduce(TrainState.unrepeatable_because, doubts, untrained)
+    train_state = _begin_or_resume(folder, run, trainer, untrained)
     lease.presence = Presence(folder, run.run_id)
-    stack.enter_context(roster)
+    stack.enter_context(registry)
     _announce(config, devices, task)
 
     # A resumed run's clock goes on from its checkpoint.
-    origin = time.monotonic() - progress.wall_secs if progress.iteration else launched_at
+    origin = time.monotonic() - train_state.wall_secs if train_state.iteration else launched_at
 
     def wall_secs() -> float:
         return time.monotonic() - origin
 
     callbacks = Callbacks(to_callbacks, folder)
-    journal = stack.enter_context(Journal(folder, lease, config, progress, callbacks))
-    progress = feed.restore(progress, journal.replay_log.load())
-    length, actors = config.collect_sequence_length, expected_actors or config.num_actors
-    example = empty_sequence(task.spaces, policy.state_spec, length, config.shard_size)
-    dispatcher = Dispatcher(
-        config,
-        progress,
-        example,
-        policy.normalized,
-        algorithm.exploration,
+    example = buffer.round_example
+    writer = stack.enter_context(RunWriter(folder, lease, config, train_state, callbacks, example))
+    train_state = buffer.restore(train_state, writer.replay_log.load())
+    if config.data.source == ACTORS:
+        waiting = (network.connect_timeout_secs, expected_actors)
+        source: Source = ActorSource(
+            algorithm, task.spaces, train_state, connection, registry, *waiting
+        )
+    else:
+        label = f"The source of --algorithm={config.algorithm}"
+        source = importing.import_subclass(config.data.source, Source, label)(config, example)
+    if train_state.iteration:
+        source.restore(train_state.source)
+    scheduler = EvalScheduler(
         connection,
-        roster,
-        actors,
-        starts_actors=bool(expected_actors),
+        registry,
+        make_stand_in=lambda: _stand_in_evaluator(announcement, folder),
+        on_evaluation=lambda eval_request, eval_result: writer.add_evaluation(
+            eval_request, eval_result, wall_secs()
+        ),
     )
-    reviews = Reviews(
-        connection,
-        roster,
-        make_stand_in=lambda: _stand_in_evaluator(bulletin, folder),
-        on_evaluation=lambda review, verdict: journal.add_evaluation(review, verdict, wall_secs()),
-    )
-    timeout_secs = network.connect_timeout_secs
     role = Learner(
         config,
         trainer,
-        roster,
-        dispatcher,
-        reviews,
-        journal,
+        registry,
+        source,
+        scheduler,
+        writer,
         wall_secs,
-        timeout_secs,
         callbacks,
         devices.kind,
     )
 
     def on_stop(_: object, error: BaseException | None, __: object) -> None:
         if isinstance(error, Interrupted):
-            journal.close()
-            if journal.saved.iteration:
-                reviews.export_before_stopping(journal.saved)
+            writer.close()
+            if writer.saved.iteration:
+                scheduler.export_before_stopping(writer.saved)
 
     stack.push(on_stop)
-    lost = progress.iteration and (config.model.warmstart_path or config.model.initializer_file)
-    result = role.run(None if lost else untrained, progress)
+    lost = train_state.iteration and (config.model.warmstart_path or config.model.initializer_file)
+    result = role.run(None if lost else untrained, train_state)
     lease.verify()
     records.write_json(folder, records.RESULT, result)
-    journal.close()
-    preflight.say_result(folder, result)
+    writer.close()
+    preflight.say_result(folder, config, result)
 
 
-def follower(stack: contextlib.ExitStack, config: Config, seat: Seat) -> None:
+def follower(stack: contextlib.ExitStack, config: Config, learners: LearnerGroup) -> None:
     """A learner that knows only its chief: neither the run folder nor the replay server."""
-    devices = _open_devices(stack, config, seat)
-    task = tasks.described(config, *group.announced(seat))
-    algorithm = _build(config, task, devices, seat)
-    whole = feed_for(algorithm, task.spaces).example
-    group.follow(seat, algorithm, devices.strategy, whole)
+    devices = _open_devices(stack, config, learners)
+    task = tasks.described(config, *group.announced(learners))
+    algorithm = _build(config, task, devices, learners)
+    whole = buffer_for(algorithm, task.spaces).example
+    group.follow(learners, algorithm, devices.strategy, whole)
 
 
-def _open_devices(stack: contextlib.ExitStack, config: Config, seat: Seat | None) -> Devices:
+def _open_devices(
+    stack: contextlib.ExitStack, config: Config, learners: LearnerGroup | None
+) -> Devices:
     runtime.use_threads(config.learner_threads)
-    return open_devices(stack, config, seat)
+    return open_devices(stack, config, learners)
 
 
-def _build(config: Config, task: Task, devices: Devices, seat: Seat | None) -> Algorithm:
+def _build(
+    config: Config, task: Task, devices: Devices, learners: LearnerGroup | None
+) -> Algorithm:
     # A group's scope would broadcast each first value, and an empty one crashes TensorFlow. With
     # one replica in each process, plain variables will do.
-    with devices.strategy.scope() if devices.strategy and not seat else contextlib.nullcontext():
-        return algorithms.build(config, task)
+    with (
+        devices.strategy.scope() if devices.strategy and not learners else contextlib.nullcontext()
+    ):
+        return building.build(config, task)
 
 
 def _announce(config: Config, devices: Devices, task: Task) -> None:
@@ -186,7 +194,7 @@ def _announce(config: Config, devices: Devices, task: Task) -> None:
         f"{config.env.env_name}: learning on {devices.description}, simulating with "
         f"{task.simulator}, batch {config.batch_size:,} ({config.num_envs} x "
         f"{config.collect_sequence_length} steps), minibatch {config.minibatch_size:,}, "
-        f"{config.final_env_steps:,} steps in all."
+        f"{config.budget:,} {'train steps' if config.data.source != ACTORS else 'steps'} in all."
     )
     console.say(tasks.describe_reading(task, config))
     if config.preset:
@@ -196,67 +204,69 @@ def _announce(config: Config, devices: Devices, task: Task) -> None:
         console.say(f"No preset. A new run with --preset={unused} takes the stock task's.")
 
 
-def _first_bulletin(run: SavedRun, folder: Folder, task: Task) -> Bulletin:
-    return Bulletin(
+def _first_announcement(run: Run, folder: Folder, task: Task) -> RunAnnouncement:
+    config = run.config
+    return RunAnnouncement(
         run_id=run.run_id,
         config=run.config.to_dict(),
         root_dir=folder.root,
         spaces=str(task.spaces),
-        tables=list(queues(run.config)),
+        tables=list(queues(config)),
+        sizes={"clock": config.data.clock, "budget": config.budget, "shards": config.num_shards},
         readings=task.spaces.readings,
     )
 
 
 def _begin_or_resume(
-    folder: Folder, run: SavedRun, trainer: Trainer, untrained: Progress
-) -> Progress:
+    folder: Folder, run: Run, trainer: Trainer, untrained: TrainState
+) -> TrainState:
     config, saved, platform = run.config, records.load_run(folder), untrained.platform
     if saved and saved.run_id != run.run_id:
         if checkpoints.has_trained(folder):  # Since this learner first looked.
             raise FatalError(f"Another run has begun in {folder.root}.")
         results.discard_untrained(folder)
-    progress = checkpoints.load_newest(folder) if checkpoints.has_trained(folder) else None
-    if saved is None or progress is None:
-        records.save_run(folder, run)
+    train_state = checkpoints.load_newest(folder) if checkpoints.has_trained(folder) else None
+    if saved is None or train_state is None:
+        run.save(folder)
         checkpoints.save(folder, untrained)
         return untrained
 
-    results.require_within_budget(progress.iteration, config)
-    progress = torso_names.renumbered(progress, untrained.variables)
-    trainer.restore(progress)
-    console.say(f"Resuming at {progress.env_steps:,} steps.")
+    results.require_within_budget(train_state.iteration, config)
+    train_state = torso_names.renumbered(train_state, untrained.variables)
+    trainer.restore(train_state)
+    console.say(f"Resuming at {train_state.clock:,} steps.")
     if place := results.set_aside(folder, config):
-        checkpoints.keep(folder, progress)
+        checkpoints.keep(folder, train_state)
         console.say(f"The earlier policies and result are kept in {place}.")
-    before, after = saved.config.to_dict(), config.to_dict()
+    before, after = resolve.from_dict(saved.settings).to_dict(), config.to_dict()
     changed = settings.as_typed({name: v for name, v in after.items() if v != before[name]})
     if changed:
-        records.save_run(folder, run)
+        run.save(folder)
         now, last = (
-            trainer.algorithm.scheduled(env_steps)["learning_rate"]
-            for env_steps in (progress.env_steps, config.final_env_steps)
+            trainer.algorithm.scheduled(clock)["learning_rate"]
+            for clock in (train_state.clock, config.budget)
         )
         console.say(
             f"Changed: {changed}. The learning rate is now {now:.3g}, and {last:.3g} "
-            f"at {config.final_env_steps:,} steps."
+            f"at {config.budget:,} steps."
         )
     reasons = list(untrained.unrepeatable)
-    if platform != progress.platform:
+    if platform != train_state.platform:
         reasons.append(f"The learner resumed on {platform}.")
-    if edited := importing.differing(untrained.code, progress.code):
+    if edited := importing.differing(untrained.code, train_state.code):
         console.say(f"The code of {edited} has changed. The run goes on with the new code.")
-        reasons.append(f"The code of {edited} was changed at {progress.env_steps:,} steps.")
-    progress = copy.replace(progress, code=untrained.code, spaces=untrained.spaces)
-    return functools.reduce(Progress.unrepeatable_because, reasons, progress)
+        reasons.append(f"The code of {edited} was changed at {train_state.clock:,} steps.")
+    train_state = copy.replace(train_state, code=untrained.code, spaces=untrained.spaces)
+    return functools.reduce(TrainState.unrepeatable_because, reasons, train_state)
 
 
-def _stand_in_evaluator(run: Bulletin, folder: Folder) -> Reviewer:
+def _stand_in_evaluator(run: RunAnnouncement, folder: Folder) -> RequestHandler:
     console.say("No evaluator is connected, so the learner exports and evaluates on the side.")
     with tf.device(host()):
-        evaluator = workers.make_evaluator(run, folder, membership=None)
+        evaluator = workers.make_evaluator(run, folder, session=None)
 
-    def review(review: Review, weights: bytes) -> Verdict:
+    def handle(eval_request: EvalRequest, weights: bytes) -> EvalResult:
         with tf.device(host()):
-            return evaluator.review(review, weights)
+            return evaluator.handle(eval_request, weights)
 
-    return review
+    return handle

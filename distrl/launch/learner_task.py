@@ -3,20 +3,22 @@
 import contextlib
 import logging
 
-from distrl.core import importing, space_codec
+from distrl.core import space_codec
 from distrl.core.environment import Task
-from distrl.core.errors import FatalError
-from distrl.core.progress import Progress
-from distrl.envs import loading, trial, wrappers
+from distrl.core.train_state import TrainState
+from distrl.envs import loading
+from distrl.envs.checks import trial, wrappers
+from distrl.errors import FatalError
 from distrl.launch import tasks, warm_start
+from distrl.launch.preflight import Run
 from distrl.storage import checkpoints, records
 from distrl.storage.files import Folder
-from distrl.storage.records import SavedRun
+from distrl.system import importing
 
 logger = logging.getLogger(__name__)
 
 
-def task_of(folder: Folder, run: SavedRun) -> tuple[Task, tuple[str, ...]]:
+def task_of(folder: Folder, run: Run) -> tuple[Task, tuple[str, ...]]:
     """The task with the readings of its spaces, and any reasons to doubt that the run repeats."""
     config = run.config
     saved, has_trained = records.load_run(folder), checkpoints.has_trained(folder)
@@ -46,7 +48,7 @@ def task_of(folder: Folder, run: SavedRun) -> tuple[Task, tuple[str, ...]]:
     return task, found.unrepeatable
 
 
-def _newest(folder: Folder, has_trained: bool) -> Progress | None:
+def _newest(folder: Folder, has_trained: bool) -> TrainState | None:
     """A damaged checkpoint of a run that never trained is no loss."""
     with contextlib.nullcontext() if has_trained else contextlib.suppress(FatalError):
         return checkpoints.load_newest(folder)

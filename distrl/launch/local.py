@@ -9,20 +9,23 @@ import logging
 import os
 from typing import Any
 
-from distrl.core import group, handover
-from distrl.core.channel import Channel
-from distrl.core.config import MAX_ACTORS, Config
-from distrl.core.network_config import NetworkConfig
-from distrl.core.replay_spec import ReplaySpec, queues
-from distrl.launch import preflight, process, replay, runtime
-from distrl.launch.child import Role
-from distrl.launch.supervisor import Supervisor
+from distrl.cluster import learner_group
+from distrl.cluster.replay_spec import ReplaySpec, all_tables, queues
+from distrl.config.cluster_config import ClusterConfig
+from distrl.config.config import MAX_ACTORS, Config
+from distrl.config.data_spec import ACTORS
+from distrl.launch import preflight, replay, runtime
+from distrl.learner.callbacks import Callbacks
 from distrl.monitoring import logs
-from distrl.replay import cluster_key, installation, ports, server
-from distrl.roles.callbacks import Callbacks
+from distrl.replay import installation, server
+from distrl.replay.security import cluster_key, ports
 from distrl.storage import lease, records, results
 from distrl.storage.files import Folder, open_folder
 from distrl.storage.presence import Presence
+from distrl.system import handover, process
+from distrl.system.channel import Channel
+from distrl.system.child import Role
+from distrl.system.supervisor import Supervisor
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +35,7 @@ _MIN_FROZEN_SECS = 10.0
 def train(
     root_dir: str,
     given: dict[str, Any],
-    network: NetworkConfig,
+    network: ClusterConfig,
     launched_at: float,
     to_callbacks: Channel | None = None,
 ) -> None:
@@ -47,14 +50,14 @@ def train(
         cluster_key.tls_context(network.cluster_key, server=True)
     lease.require_free(folder)
     if result := results.finished(folder, config, Callbacks(to_callbacks, folder).still_stop_at):
-        preflight.say_result(folder, result, earlier=True)
+        preflight.say_result(folder, config, result, earlier=True)
         return
     ports.require_free(port := network.reverb_port or ports.pick_free())
     installation.ready(network.reverb_env)
 
     with logs.log_to(folder, "train", background=False):
         serving = copy.replace(network, reverb_port=port)
-        joining = NetworkConfig(
+        joining = ClusterConfig(
             replay_buffer_server_address=serving.address,
             cluster_key=network.cluster_key,
             connect_timeout_secs=network.connect_timeout_secs,
@@ -84,7 +87,7 @@ def train(
 
 
 def learner(
-    network: NetworkConfig, root_dir: str, given: dict[str, Any], launched_at: float
+    network: ClusterConfig, root_dir: str, given: dict[str, Any], launched_at: float
 ) -> None:
     """One learner is this process. Several are its children, which it restarts together."""
     folder = open_folder(root_dir)
@@ -128,17 +131,19 @@ def _learners(config: Config, chief: "_Learner", reverb_port: int | None) -> lis
     free: set[int] = set()
     while len(free) < config.num_learners:
         free |= {ports.pick_free()} - {reverb_port}
-    first, *others = group.seats(list(free))
+    first, *others = learner_group.members(list(free))
     return [
-        Role("learner", copy.replace(chief, seat=first)),
+        Role("learner", copy.replace(chief, learners=first)),
         *(
-            Role(f"learner-{seat.rank}", functools.partial(chief.follow, config, seat))
-            for seat in others
+            Role(f"learner-{learners.rank}", functools.partial(chief.follow, config, learners))
+            for learners in others
         ),
     ]
 
 
 def _num_actors(config: Config) -> int:
+    if config.data.source != ACTORS:
+        return 0
     if config.num_actors is None:
         cores = len(os.sched_getaffinity(0))
         # The learner gets a core of its own once there are enough to spare one.
@@ -164,20 +169,22 @@ def _iterations_done(folder: Folder, presence: Presence) -> int:
 class _Learner:
     """A class, since a process that is spawned instead of forked must be sent its work."""
 
-    network: NetworkConfig
+    network: ClusterConfig
     root_dir: str
     given: dict[str, Any]
     environment: dict[str, str]  # As it was before the accelerators were hidden.
     launched_at: float
     num_actors: int | None = None  # Those started beside it, on the same console.
     to_callbacks: Channel | None = None
-    seat: group.Seat | None = None
+    learners: learner_group.LearnerGroup | None = None
     tables: ReplaySpec | None = None  # Those to serve, if it hosts the replay server.
     pickles: dict[str, bytes] = dataclasses.field(default_factory=handover.PICKLES.copy)
 
     def __call__(self, stack: contextlib.ExitStack) -> None:
         self._prepare()
-        own_server = self.tables and stack.enter_context(server.serve(self.tables, self.network))
+        own_server = None
+        if self.tables:
+            own_server = stack.enter_context(server.serve(all_tables(self.tables), self.network))
         runtime.load("distrl.launch.learner").learner(
             stack,
             self.network,
@@ -186,20 +193,22 @@ class _Learner:
             self.launched_at,
             self.num_actors,
             self.to_callbacks,
-            self.seat,
+            self.learners,
             own_server,
         )
 
-    def follow(self, config: Config, seat: group.Seat, stack: contextlib.ExitStack) -> None:
+    def follow(
+        self, config: Config, learners: learner_group.LearnerGroup, stack: contextlib.ExitStack
+    ) -> None:
         self._prepare()
-        runtime.load("distrl.launch.learner").follower(stack, config, seat)
+        runtime.load("distrl.launch.learner").follower(stack, config, learners)
 
     def _prepare(self) -> None:
         os.environ.clear()
         os.environ.update(self.environment)
         handover.PICKLES.update(self.pickles)
         runtime.prepare()
-        if self.num_actors:
+        if self.num_actors is not None:
             logs.show_only_warnings()
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from distrl.core.config import Config
-from distrl.core.errors import FatalError
-from distrl.core.sequence import Sequence
-from distrl.launch import limits
-from distrl.launch.limits import gib
+from distrl.config.config import Config
+from distrl.core.sequence_batch import SequenceBatch
+from distrl.errors import FatalError
+from distrl.system import limits
+from distrl.system.limits import gib
 
 _MAX_MESSAGE_BYTES = 2**30  # A Reverb message must stay below 2 GB.
 _LEARNER_BYTES, _WORKER_BYTES = 2**29, 2**27  # Before any weights or data.
@@ -40,7 +40,7 @@ class Estimate:
             "Make --actor_fc_layers, --value_fc_layers or the observation smaller.",
         )
 
-    def add_data(self, one_step: Sequence, frames: int) -> None:
+    def add_data(self, one_step: SequenceBatch, frames: int) -> None:
         """`one_step` is a step of one environment, of which the network sees `frames` at once."""
         config = self._config
         length, state = config.collect_sequence_length, _bytes(one_step.state)

@@ -1,22 +1,23 @@
 """What is settled before any role starts: the settings in force, and whether there is work."""
 
 import uuid
-from typing import Any
+from typing import Any, NamedTuple
 
-from distrl.core import idle_settings, settings
-from distrl.core.config import SETTINGS, Config
-from distrl.core.model_config import ModelConfig
-from distrl.core.resuming import SettingIsFixed, require_unchanged, resumed_with
-from distrl.core.starting import new_config
+from distrl.algorithms import registry, resolve
+from distrl.config import settings
+from distrl.config.config import Config
+from distrl.config.model_config import ModelConfig
+from distrl.config.resuming import SettingIsFixed, require_unchanged
+from distrl.errors import FatalError
+from distrl.launch import runtime
 from distrl.monitoring import console
 from distrl.storage import checkpoints, records, results, trust
 from distrl.storage.files import Folder
 from distrl.storage.records import Record, SavedRun
 
-# What a warm start takes from its source: all that gives the weights their shapes and meaning.
+# A warm start takes these from its source, as it does any setting that is marked `inherited`.
 _NETWORK_SETTINGS = {each.name for each in settings.settings_of(ModelConfig)}
 _NETWORK_SETTINGS -= {"initializer", "warmstart_path"}
-_NETWORK_SETTINGS |= {"dueling", "num_atoms", "min_q_value", "max_q_value", "normalize_rewards"}
 # By what ended a run: the words for it, and how to go on.
 _ENDINGS = {
     "budget": ("", "raise the budget"),
@@ -25,53 +26,97 @@ _ENDINGS = {
 }
 
 
-def resolve_run(folder: Folder, given: dict[str, Any]) -> SavedRun:
-    """The run in `folder` with the settings given again, or a new run.
+class Run(NamedTuple):
+    """A run's id, and the settings that are in force for it."""
+
+    run_id: str
+    config: Config
+
+    def save(self, folder: Folder) -> None:
+        """Writes config.json."""
+        config = self.config
+        records.save_run(folder, SavedRun(self.run_id, config.to_dict(), config.data.clock))
+
+
+def resolve_run(folder: Folder, given: dict[str, Any]) -> Run:
+    """Returns the run in `folder` with the flags `given` applied again, or else a new run.
 
     A run that never trained gives way to one whose fixed settings differ.
     """
     run = _saved_or_new(folder, given)
-    idle_settings.refuse(run.config, given)
+    run.config.learning.check(run.config, given)
+    if registry.names_a_spec(run.config.algorithm):
+        runtime.require_tensorflow_unused(f"--algorithm={run.config.algorithm}")
     return run
 
 
-def _saved_or_new(folder: Folder, given: dict[str, Any]) -> SavedRun:
+def saved_algorithm(folder: Folder) -> str | None:
+    """Returns the --algorithm of the run in `folder`, if it has one whose code may be imported."""
+    if not (saved := records.load_run(folder)):
+        return None
+    _require_algorithm_named(folder, saved, {})
+    return saved.settings.get("algorithm")
+
+
+def _saved_or_new(folder: Folder, given: dict[str, Any]) -> Run:
     if saved := records.load_run(folder):
-        wanted = {name: settings.show(value) for name, value in given.items()}
         try:
-            require_unchanged(saved.config.fixed_settings(), wanted)
-            config = resumed_with(saved.config, given)
-            # As saved first, since the user may be changing only the arguments of their own code.
-            kept = saved.config.to_dict() | {n: v for n, v in given.items() if "kwargs" not in n}
-            trust.require_named(kept, given, folder.path(records.CONFIG))
-            trust.remember(config.to_dict())
-            return SavedRun(saved.run_id, config)
+            return Run(saved.run_id, _resumed_config(folder, saved, given))
         except SettingIsFixed:
             if checkpoints.has_trained(folder):
                 raise
     config = _new_config(given)
     trust.require_named(config.to_dict(), given, f"--warmstart_path={config.model.warmstart_path}")
     trust.remember(config.to_dict())
-    return SavedRun(uuid.uuid4().hex[:12], config)
+    return Run(uuid.uuid4().hex[:12], config)
+
+
+def _resumed_config(folder: Folder, saved: SavedRun, given: dict[str, Any]) -> Config:
+    wanted = {name: settings.show(value) for name, value in given.items()}
+    # Reading the settings imports a user's spec, so its name is checked before that.
+    require_unchanged({"algorithm": saved.settings.get("algorithm", "ppo")}, wanted)
+    _require_algorithm_named(folder, saved, given)
+    try:
+        before = resolve.from_dict(saved.settings)
+    except FatalError as error:
+        raise FatalError(f"In {folder.path(records.CONFIG)}: {error}") from None
+    require_unchanged(before.fixed_settings(), wanted)
+    config = resolve.resumed_with(before, given)
+    # The arguments count as saved, since the user may be changing only those of their own code.
+    kept = before.to_dict() | {name: v for name, v in given.items() if "kwargs" not in name}
+    trust.require_named(kept, given, folder.path(records.CONFIG))
+    trust.remember(config.to_dict())
+    return config
+
+
+def _require_algorithm_named(folder: Folder, saved: SavedRun, given: dict[str, Any]) -> None:
+    if registry.names_a_spec(saved.settings.get("algorithm")):
+        values = {name: saved.settings.get(name) for name in ("algorithm", "algorithm_kwargs")}
+        trust.require_named(values, given, folder.path(records.CONFIG))
 
 
 def _new_config(given: dict[str, Any]) -> Config:
     """A warm start has the network of the run that it starts from, whatever the defaults are."""
-    config = new_config(given)
+    config = resolve.new_config(given)
     if not config.model.warmstart_path:
         return config
     theirs = checkpoints.to_start_from(config.model.warmstart_path).fixed_settings
-    names = _NETWORK_SETTINGS & theirs.keys() & config.to_dict().keys()
-    return new_config({name: SETTINGS[name].parse(theirs[name]) for name in names} | given)
+    inherited = {
+        name: each.parse(theirs[name])
+        for name, each in registry.settings_for(config.spec).items()
+        if name in theirs and (each.inherited or name in _NETWORK_SETTINGS)
+    }
+    return resolve.new_config(inherited | given)
 
 
-def say_result(folder: Folder, result: Record, *, earlier: bool = False) -> None:
+def say_result(folder: Folder, config: Config, result: Record, *, earlier: bool = False) -> None:
+    """Prints the score of a run and where its policies are. It may have finished `earlier`."""
     score = result["eval_return"]
     why, remedy = _ENDINGS[result.get("stopped_by", "budget")]
+    steps, secs = result[config.data.clock], result["wall_secs"]
     console.say(
         f"{'Already finished' if earlier else 'Finished'}{why}: "
-        f"{result['env_steps']:,} steps in "
-        f"{result['wall_secs']:,.1f} s ({result['env_steps_per_sec']:,.0f} steps/s)"
+        f"{steps:,} steps in {secs:,.1f} s ({steps / secs:,.0f} steps/s)"
         + ("." if score is None else f", evaluation return {console.figure(score)}.")
         + (f" Nothing was changed: {remedy} to go on." if earlier else "")
     )
@@ -81,6 +126,6 @@ def say_result(folder: Folder, result: Record, *, earlier: bool = False) -> None
     better = best and score is not None and f"{best['eval_return']:.4g}" != f"{score:.4g}"
     if best and better and results.is_exported(folder, records.EXPORTS["best"]):
         console.say(
-            f"The policy at {best['env_steps']:,} steps scored higher, "
+            f"The policy at {best[config.data.clock]:,} steps scored higher, "
             f"{console.figure(best['eval_return'])}: {folder.path(records.EXPORTS['best'])}"
         )

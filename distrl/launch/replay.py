@@ -2,16 +2,16 @@
 
 import contextlib
 
-from distrl.core.network_config import NetworkConfig
-from distrl.core.replay_spec import ReplaySpec
+from distrl.cluster.replay_spec import ReplaySpec
+from distrl.config.cluster_config import ClusterConfig
 from distrl.monitoring import logs
-from distrl.roles.replay import serve
 from distrl.storage.files import open_folder
+from distrl.workers.replay import serve
 
 
 def replay(
     stack: contextlib.ExitStack,
-    network: NetworkConfig,
+    network: ClusterConfig,
     root_dir: str | None,
     tables: ReplaySpec = (),
 ) -> None:

@@ -12,8 +12,9 @@ from collections.abc import Iterator
 from importlib import metadata
 from typing import Any, NoReturn, cast
 
-from distrl.launch import limits, process
+from distrl.errors import FatalError
 from distrl.monitoring import logs
+from distrl.system import limits, process
 
 # How XLA compiles for a CPU. Other devices ignore all of these but the second.
 XLA_FLAGS = " ".join(
@@ -54,6 +55,32 @@ def hide_accelerators() -> None:
     os.environ.update(CUDA_VISIBLE_DEVICES="", TPU_LOAD_LIBRARY="0", TPU_LIBRARY_PATH=os.devnull)
     os.environ.pop("TF_PLUGGABLE_DEVICE_LIBRARY_PATH", None)
     os.environ.pop("NEXT_PLUGGABLE_DEVICE_USE_C_API", None)
+
+
+@contextlib.contextmanager
+def hiding_accelerators() -> Iterator[None]:
+    """Hides them from what is imported meanwhile, but not from processes that are started later."""
+    before = dict(os.environ)
+    hide_accelerators()
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+def require_tensorflow_unused(flag: str) -> None:
+    """Refuses a module that ran TensorFlow as it was imported, after which a fork would hang."""
+    if tensorflow := sys.modules.get("tensorflow"):
+        count = tensorflow.config.threading.get_intra_op_parallelism_threads()
+        try:
+            use_threads(count + 1)  # TensorFlow refuses this once it has run anything.
+        except RuntimeError:
+            raise FatalError(
+                f"The module of {flag} runs TensorFlow as it is imported. Make its tensors and "
+                "variables inside functions or methods."
+            ) from None
+        use_threads(count)
 
 
 def load(module: str) -> Any:

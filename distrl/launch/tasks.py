@@ -4,13 +4,13 @@ import copy
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from distrl.core.config import Config
+from distrl.acting.recording import requiring_render
+from distrl.config.config import Config
 from distrl.core.environment import Task
 from distrl.core.spaces import Discrete, Spaces
 from distrl.envs import loading
 from distrl.networks.encoder import image_axes, image_shape
-from distrl.roles.recording import requiring_render
-from distrl.roles.watchdog import Watchdog
+from distrl.system.watchdog import Watchdog
 
 
 def load(

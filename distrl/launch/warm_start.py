@@ -5,12 +5,12 @@ import posixpath
 
 import numpy as np
 
+from distrl.config.model_config import ModelConfig
 from distrl.core import space_codec
 from distrl.core.algorithm import Algorithm
-from distrl.core.errors import FatalError
-from distrl.core.model_config import ModelConfig
 from distrl.core.policy import name_of
 from distrl.core.spaces import Readings, Spaces
+from distrl.errors import FatalError
 from distrl.monitoring import console
 from distrl.ops.moments import Moments
 from distrl.storage import checkpoints, torso_names

@@ -8,125 +8,131 @@ import uuid
 
 import numpy as np
 
-from distrl import algorithms
-from distrl.core import protocol, threads
-from distrl.core.config import Config
-from distrl.core.network_config import NetworkConfig
-from distrl.core.protocol import Bulletin, Mail, Order, Review, Weights
+from distrl.acting import evaluation
+from distrl.algorithms import resolve
+from distrl.cluster import messaging, protocol
+from distrl.cluster.protocol import EvalRequest, Order, RunAnnouncement, Weights, WorkerMessage
+from distrl.cluster.worker_session import WorkerSession
+from distrl.config.cluster_config import ClusterConfig
 from distrl.envs import loading
-from distrl.launch import runtime, tasks
+from distrl.launch import building, runtime, tasks
 from distrl.monitoring import logs
 from distrl.replay.connection import connect
-from distrl.roles import evaluation
-from distrl.roles.actor import Actor
-from distrl.roles.evaluator import Abandoned, Evaluator
-from distrl.roles.membership import Membership
 from distrl.storage import records
 from distrl.storage.files import Folder, open_folder
+from distrl.system import threads
+from distrl.workers.actor import Actor
+from distrl.workers.evaluator import Abandoned, Evaluator
 
 
 def actor(
-    stack: contextlib.ExitStack, network: NetworkConfig, root_dir: str | None, name: str = ""
+    stack: contextlib.ExitStack, network: ClusterConfig, root_dir: str | None, name: str = ""
 ) -> None:
     """Only a supervisor gives a `name`."""
     own_name = name or _unique_name("actor")
     if root_dir:
         stack.enter_context(logs.log_to(open_folder(root_dir), own_name))
-    membership = _enter(stack, network, "actor", own_name)
+    session = _enter(stack, network, "actor", own_name)
     worker, settings = None, None
-    for run in membership.learners(supervised=bool(name)):
-        config = Config.from_dict(run.config)
+    for run in session.learners(supervised=bool(name)):
+        config = resolve.from_dict(run.config)
         if (run.config, run.readings) != settings:
             worker, settings = None, (run.config, run.readings)
         if not (worker or loading.takes_index(config.env)):
-            worker = _make_actor(membership, run, free=None)
-        weights: list[tuple[Mail, bytes]] = []
-        for mail, payload in membership.mail(run):
-            if not worker and isinstance(mail, Order):  # Now it knows which indices are its own.
-                first = mail.shard * config.shard_size
-                worker = _make_actor(membership, run, range(first, first + config.shard_size))
+            worker = _make_actor(session, run, free=None)
+        weights: list[tuple[WorkerMessage, bytes]] = []
+        for message, payload in session.messages(run):
+            if not worker and isinstance(message, Order):  # Now it knows which indices are its own.
+                first = message.shard * config.shard_size
+                worker = _make_actor(session, run, range(first, first + config.shard_size))
                 for waiting in weights:
                     worker.handle(*waiting)
             if worker:
-                worker.handle(mail, payload)
-            elif isinstance(mail, Weights):
-                weights = [(mail, payload)]
+                worker.handle(message, payload)
+            elif isinstance(message, Weights):
+                weights = [(message, payload)]
         if worker:
             worker.close()  # The next learner may give its shards to others.
 
 
 def evaluator(
-    stack: contextlib.ExitStack, network: NetworkConfig, root_dir: str | None, name: str = ""
+    stack: contextlib.ExitStack, network: ClusterConfig, root_dir: str | None, name: str = ""
 ) -> None:
     """Only a supervisor gives a `name`."""
-    membership = _enter(stack, network, "evaluator", name or _unique_name("evaluator"))
-    exports: queue.SimpleQueue[tuple[Evaluator, Review, bytes]] = queue.SimpleQueue()
+    session = _enter(stack, network, "evaluator", name or _unique_name("evaluator"))
+    exports: queue.SimpleQueue[tuple[Evaluator, EvalRequest, bytes]] = queue.SimpleQueue()
 
-    def answer(worker: Evaluator, review: Review, weights: bytes) -> None:
+    def answer(worker: Evaluator, eval_request: EvalRequest, weights: bytes) -> None:
         with contextlib.suppress(Abandoned):
-            membership.connection.send(protocol.REPORTS_TABLE, worker.review(review, weights))
+            messaging.send(
+                session.connection, protocol.REPORTS_TABLE, worker.handle(eval_request, weights)
+            )
 
     def export_for_ever() -> None:
         while True:
             answer(*exports.get())
 
-    def intercept(mail: Mail, weights: bytes) -> bool:
-        if worker and isinstance(mail, Review) and not mail.episodes:
-            exports.put((worker, mail, weights))
+    def intercept(message: WorkerMessage, weights: bytes) -> bool:
+        if worker and isinstance(message, EvalRequest) and not message.episodes:
+            exports.put((worker, message, weights))
             return True
         return False
 
     threads.start(export_for_ever)
-    membership.intercept = intercept
+    session.intercept = intercept
     worker, settings = None, None
-    for run in membership.learners(supervised=bool(name)):
+    for run in session.learners(supervised=bool(name)):
         if not worker or (run.config, run.readings, run.root_dir) != settings:
-            folder = _folder_of(run, root_dir, membership)
+            folder = _folder_of(run, root_dir, session)
             stack.enter_context(logs.log_to(folder, "evaluator"))
-            worker = make_evaluator(run, folder, membership)
-            worker.is_unwanted = lambda: membership.is_outdated
+            worker = make_evaluator(run, folder, session)
+            worker.is_unwanted = lambda: session.is_outdated
             settings = (run.config, run.readings, run.root_dir)
-        for mail, weights in membership.mail(run):
-            if isinstance(mail, Review):
-                answer(worker, mail, weights)
+        for message, weights in session.messages(run):
+            if isinstance(message, EvalRequest):
+                answer(worker, message, weights)
         worker.close()
 
 
-def make_evaluator(run: Bulletin, folder: Folder, membership: Membership | None) -> Evaluator:
-    config = Config.from_dict(run.config)
+def make_evaluator(
+    run: RunAnnouncement, folder: Folder, session: WorkerSession | None
+) -> Evaluator:
+    config = resolve.from_dict(run.config)
     free = evaluation.indices_of(config)
     task, watchdog = tasks.load(config, run.readings, evaluation=True, free=free)
-    if membership:
-        membership.require_spaces(run, task.spaces)
-    algorithm, filmed = algorithms.build(config, task), tasks.filmed(config, run.readings, free)
+    if session:
+        session.require_spaces(run, task.spaces)
+    algorithm, filmed = building.build(config, task), tasks.filmed(config, run.readings, free)
     return Evaluator(task, algorithm, folder, watchdog, run.run_id, filmed)
 
 
-def _make_actor(membership: Membership, run: Bulletin, free: range | None) -> Actor:
-    config = Config.from_dict(run.config)
+def _make_actor(session: WorkerSession, run: RunAnnouncement, free: range | None) -> Actor:
+    config = resolve.from_dict(run.config)
     task, watchdog = tasks.load(config, run.readings, free=free)
-    membership.require_spaces(run, task.spaces)
-    policy = algorithms.build(config, task).policy
-    return Actor(config, task, policy, membership.connection, watchdog)
+    session.require_spaces(run, task.spaces)
+    policy = building.build(config, task).policy
+    return Actor(config, task, policy, session.connection, watchdog)
 
 
-def _folder_of(run: Bulletin, root_dir: str | None, membership: Membership) -> Folder:
+def _folder_of(run: RunAnnouncement, root_dir: str | None, session: WorkerSession) -> Folder:
     """The evaluator's view of the run folder. It writes nothing to one that holds another run."""
     folder = open_folder(root_dir or run.root_dir)
     if (records.read_json(folder, records.CONFIG) or {}).get("run_id") != run.run_id:
-        raise membership.refuse(
+        raise session.refuse(
             f"{folder.root} does not hold the learner's run, {run.run_id}. Give --root_dir the "
             f"path that the learner's {run.root_dir} has on this host."
         )
     return folder
 
 
-def _enter(stack: contextlib.ExitStack, network: NetworkConfig, role: str, name: str) -> Membership:
+def _enter(
+    stack: contextlib.ExitStack, network: ClusterConfig, role: str, name: str
+) -> WorkerSession:
     runtime.use_threads(1)
     np.random.seed()  # A forked process would otherwise share its siblings' global generator.
     connection = stack.enter_context(connect(network))
     platform, timeout_secs = runtime.describe_platform(), network.connect_timeout_secs
-    return stack.enter_context(Membership(connection, role, name, platform, timeout_secs))
+    return stack.enter_context(WorkerSession(connection, role, name, platform, timeout_secs))
 
 
 def _unique_name(role: str) -> str:

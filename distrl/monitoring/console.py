@@ -10,7 +10,7 @@ from typing import Any
 
 import rich.progress
 
-from distrl.core import threads
+from distrl.system import threads
 
 logger = logging.getLogger(__name__)
 
@@ -32,15 +32,16 @@ def figure(value: float, decimals: int = 1) -> str:
 class ProgressDisplay:
     """A bar on a terminal, and a plain line every few seconds anywhere else."""
 
-    def __init__(self, total_env_steps: int) -> None:
-        self._total = total_env_steps
+    def __init__(self, unit: str, total: int) -> None:
+        """`unit` names the metric that counts steps, and `total` is its value at the end."""
+        self._unit, self._total = unit, total
         self._recent: collections.deque[tuple[int, float]] = collections.deque(maxlen=_RATE_WINDOW)
         self._next_line = 0.0
         self._bar = None
         if sys.stdout.isatty():
             columns = (rich.progress.BarColumn(20), rich.progress.TextColumn("{task.description}"))
             self._bar = rich.progress.Progress(*columns, auto_refresh=False, redirect_stderr=False)
-            self._task = self._bar.add_task("", total=total_env_steps)
+            self._task = self._bar.add_task("", total=total)
         self.latest: dict[str, Any] | None = None  # The metrics to show.
         self._lock, self._closed = threading.Lock(), threading.Event()
         # In a thread of its own, since a terminal or a pipe can block for as long as it likes.
@@ -53,14 +54,14 @@ class ProgressDisplay:
                 self._show(metrics)
 
     def _show(self, metrics: dict[str, Any]) -> None:
-        env_steps = metrics["env_steps"]
-        self._recent.append((env_steps, metrics["wall_secs"]))
-        text = self._describe(env_steps, metrics["train_return"])
+        steps = metrics[self._unit]
+        self._recent.append((steps, metrics["wall_secs"]))
+        text = self._describe(steps, metrics["train_return"])
         if self._bar:
-            self._bar.update(self._task, completed=env_steps, description=text)
+            self._bar.update(self._task, completed=steps, description=text)
             self._bar.start()
             self._bar.refresh()
-        elif time.monotonic() >= self._next_line or env_steps == self._total:
+        elif time.monotonic() >= self._next_line or steps == self._total:
             self._next_line = time.monotonic() + _PLAIN_LINE_SECS
             say(text)
 
@@ -70,11 +71,11 @@ class ProgressDisplay:
         if self._bar and self._recent:
             self._bar.stop()
 
-    def _describe(self, env_steps: int, train_return: float | None) -> str:
-        parts = [f"{100 * env_steps // self._total:3d}% {env_steps:,} steps"]
+    def _describe(self, steps: int, train_return: float | None) -> str:
+        parts = [f"{100 * steps // self._total:3d}% {steps:,} steps"]
         parts.append("return -" if train_return is None else f"return {figure(train_return)}")
-        steps, secs = (b - a for a, b in zip(self._recent[0], self._recent[-1], strict=True))
-        if secs > 0:
-            left = datetime.timedelta(seconds=round((self._total - env_steps) * secs / steps))
-            parts += [f"{steps / secs:,.0f} steps/s", f"{left} left"]
+        recent, secs = (b - a for a, b in zip(self._recent[0], self._recent[-1], strict=True))
+        if recent and secs > 0:
+            left = datetime.timedelta(seconds=round((self._total - steps) * secs / recent))
+            parts += [f"{recent / secs:,.0f} steps/s", f"{left} left"]
         return "  ".join(parts)

@@ -11,9 +11,9 @@ import threading
 from collections.abc import Buffer, Iterator
 from typing import TextIO
 
-from distrl.core import threads
-from distrl.core.errors import DistrlError
+from distrl.errors import DistrlError
 from distrl.storage.files import Folder
+from distrl.system import threads
 
 _STDOUT, _STDERR = 1, 2
 _UPLOAD_SECS = 10.0

@@ -7,7 +7,7 @@ import tempfile
 import imageio_ffmpeg
 import numpy as np
 
-from distrl.core.errors import FatalError
+from distrl.errors import FatalError
 
 _FINISH_SECS = 60
 _SMALLEST_SIDE = 240  # Players blur what they enlarge, so smaller frames are enlarged here.

@@ -6,15 +6,15 @@ py_library(
     visibility = [
         "//distrl:__pkg__",
         "//distrl/algorithms:__pkg__",
-        "//distrl/bin:__pkg__",
         "//distrl/launch:__pkg__",
         "//distrl/policies:__pkg__",
-        "//distrl/roles:__pkg__",
     ],
     deps = [
         "//distrl:init",
+        "//distrl/config",
         "//distrl/core",
         "//distrl/ops",
+        "//distrl/system",
         "@pypi//keras",
         "@pypi//numpy",
         "@pypi//tensorflow",

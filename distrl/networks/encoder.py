@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from distrl.core.errors import FatalError
-from distrl.core.model_config import ModelConfig
+from distrl.config.model_config import ModelConfig
 from distrl.core.policy import State
 from distrl.core.spaces import ActionSpace, Box, Discrete, Leaf, Spaces
+from distrl.errors import FatalError
 from distrl.ops.moments import Moments
 
 _LIMIT = 10.0  # In standard deviations.

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
-from distrl.core.config import Config
+from distrl.config.config import Config
 from distrl.core.randomness import Purpose, generator
 
 HIDDEN_GAIN = math.sqrt(2)

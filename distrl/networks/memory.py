@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from distrl.core.model_config import ModelConfig
+from distrl.config.model_config import ModelConfig
 from distrl.core.policy import State
 from distrl.networks.layers import MLP, Dense, Initializer
-from distrl.ops.loops import each, merged, scan
+from distrl.ops.loops import map_structure, merged, scan
 
 
 class LSTM:
@@ -82,7 +82,7 @@ def _lstm_over(
                 )
                 return (by_gates @ transposed * keep[t], by_cell * keep[t]), by_gates
 
-            by_gates = scan(backward, each(tf.zeros_like, start), steps)[1][::-1]
+            by_gates = scan(backward, map_structure(tf.zeros_like, start), steps)[1][::-1]
             return by_gates, tf.matmul(merged(inputs), merged(by_gates), transpose_a=True)
 
         return (outputs, last_cell), gradients

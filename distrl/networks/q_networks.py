@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from distrl.core.model_config import ModelConfig
+from distrl.config.model_config import ModelConfig
 from distrl.networks.encoder import Encoder, Features
 from distrl.networks.layers import Initializer
 from distrl.networks.trunk import Trunk

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from distrl.core.errors import FatalError
-from distrl.core.importing import import_object, user_traceback
 from distrl.core.spaces import Box
+from distrl.errors import FatalError
 from distrl.networks.encoder import Encoder
 from distrl.networks.layers import CNN, Initializer
 from distrl.ops.variables import freeze
+from distrl.system.importing import import_object, user_traceback
 
 _SEED_STATE = "seed_generator_state"  # Keras' name for the variable of a layer such as Dropout.
 

@@ -4,7 +4,7 @@ import itertools
 
 import tensorflow as tf
 
-from distrl.core.model_config import ModelConfig
+from distrl.config.model_config import ModelConfig
 from distrl.core.policy import State
 from distrl.networks.encoder import Encoder, Features
 from distrl.networks.layers import MLP, Initializer

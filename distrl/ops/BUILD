@@ -5,16 +5,13 @@ py_library(
     srcs = glob(["**/*.py"]),
     visibility = [
         "//distrl:__pkg__",
+        "//distrl/acting:__pkg__",
         "//distrl/algorithms:__pkg__",
-        "//distrl/bin:__pkg__",
         "//distrl/core:__pkg__",
-        "//distrl/envs:__pkg__",
         "//distrl/launch:__pkg__",
-        "//distrl/monitoring:__pkg__",
+        "//distrl/learner:__pkg__",
         "//distrl/networks:__pkg__",
         "//distrl/policies:__pkg__",
-        "//distrl/replay:__pkg__",
-        "//distrl/roles:__pkg__",
         "//distrl/storage:__pkg__",
     ],
     deps = [

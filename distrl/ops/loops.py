@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
-each = tf.nest.map_structure
+map_structure = tf.nest.map_structure
 
 
 def merged(tensor: tf.Tensor) -> tf.Tensor:
@@ -32,21 +32,21 @@ def scan(body: Callable[[Any, Any], tuple[Any, Any]], state: Any, count: int) ->
     """Calls `body(state, i)` for the next state and an output. Stacks the outputs."""
     if count == 1:
         state, output = body(state, 0)
-        return state, each(lambda part: part[None], output)
+        return state, map_structure(lambda part: part[None], output)
     traced = tf.function(body, autograph=False).get_concrete_function(state, tf.constant(0))
-    arrays = each(
+    arrays = map_structure(
         lambda part: tf.TensorArray(part.dtype, count, element_shape=part.shape),
         traced.structured_outputs[1],
     )
 
     def advance(i: tf.Tensor, state: Any, arrays: Any) -> tuple[tf.Tensor, Any, Any]:
         state, output = traced(state, i)
-        return i + 1, state, each(lambda array, part: array.write(i, part), arrays, output)
+        return i + 1, state, map_structure(lambda array, part: array.write(i, part), arrays, output)
 
     _, state, arrays = tf.while_loop(
         lambda i, *_: i < count, advance, (0, state, arrays), maximum_iterations=count
     )
-    return state, each(lambda array: array.stack(), arrays)
+    return state, map_structure(lambda array: array.stack(), arrays)
 
 
 def mean_over(first: int, end: int, body: Callable[[Any], Any]) -> Any:
@@ -56,8 +56,8 @@ def mean_over(first: int, end: int, body: Callable[[Any], Any]) -> Any:
     traced = tf.function(body, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int32))
     _, sums = tf.while_loop(
         lambda i, sums: i < end,
-        lambda i, sums: (i + 1, each(tf.add, sums, traced(i))),
-        (first, each(lambda part: tf.zeros(part.shape), traced.structured_outputs)),
+        lambda i, sums: (i + 1, map_structure(tf.add, sums, traced(i))),
+        (first, map_structure(lambda part: tf.zeros(part.shape), traced.structured_outputs)),
         parallel_iterations=1,
     )
-    return each(lambda total: total / (end - first), sums)
+    return map_structure(lambda total: total / (end - first), sums)

@@ -6,22 +6,14 @@ py_library(
     visibility = [
         "//distrl:__pkg__",
         "//distrl/algorithms:__pkg__",
-        "//distrl/api:__pkg__",
-        "//distrl/bin:__pkg__",
-        "//distrl/launch:__pkg__",
-        "//distrl/roles:__pkg__",
     ],
     deps = [
         "//distrl:init",
+        "//distrl/config",
         "//distrl/core",
         "//distrl/networks",
         "//distrl/ops",
-        "//distrl/storage",
-        "@pypi//ai_edge_litert",
         "@pypi//numpy",
-        "@pypi//onnxruntime",
-        "@pypi//protobuf",
         "@pypi//tensorflow",
-        "@pypi//tf2onnx",
     ],
 )

@@ -6,22 +6,22 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from distrl.core.model_config import ModelConfig
+from distrl.config.model_config import ModelConfig
 from distrl.core.policy import State, cleared
-from distrl.core.sequence import Sequence
+from distrl.core.sequence_batch import SequenceBatch
 from distrl.core.spaces import Spaces
 from distrl.networks.encoder import Features
 from distrl.networks.layers import Initializer
 from distrl.networks.trunk import Trunk
 from distrl.networks.value import ValueNetwork
 from distrl.ops.distributions import Distribution
-from distrl.ops.loops import each, merged, scan, split
+from distrl.ops.loops import map_structure, merged, scan, split
 from distrl.policies.stochastic import StochasticPolicy
 
 _IMAGES_AT_ONCE = 256
 
 
-class Pieces(NamedTuple):
+class Subsequences(NamedTuple):
     """N pieces of L steps each, which can be trained on in any order. Without memory, L is 1."""
 
     features: Features  # Each [N, L, ...].
@@ -35,10 +35,10 @@ class ActorCritic:
         spaces: Spaces,
         config: ModelConfig,
         initial_std: float | None,
-        piece_length: int,
+        subsequence_length: int,
         init: Initializer,
     ) -> None:
-        self._length = piece_length
+        self._length = subsequence_length
         self.policy = policy = StochasticPolicy(spaces, config, initial_std, init)
         self._shared = config.share_torso
         self._trunk = policy.trunk if self._shared else Trunk("value", policy.encoder, config, init)
@@ -48,54 +48,56 @@ class ActorCritic:
         self.value_weights = [*self._trunk.variables, *self.value.network.variables]
         self.variables = [*policy.variables, *own_trunk, *self.value.variables]
 
-    def __call__(self, pieces: Pieces) -> tuple[Distribution, tf.Tensor]:
+    def __call__(self, subsequences: Subsequences) -> tuple[Distribution, tf.Tensor]:
         """The action distribution and the normalized value of each step, [N x L]."""
-        features = each(merged, pieces.features)
-        hidden = self.hidden(pieces)
+        features = map_structure(merged, subsequences.features)
+        hidden = self.hidden(subsequences)
         for_value = hidden if self._shared else self._trunk(features)[0]
         return self.policy.distribution(hidden, features), self.value.normalized(for_value)
 
-    def read(self, batch: Sequence) -> tuple[Pieces, tf.Tensor]:
+    def read(self, batch: SequenceBatch) -> tuple[Subsequences, tf.Tensor]:
         """The batch in pieces, and the value [T, B] of each final observation that counts."""
         if self.policy.state_spec or self.policy.encoder.images:
             features, memory, final_value = self._retrace(batch)
         else:
-            flat, _ = self.policy.encoder(each(merged, batch.observation), ())
-            features, memory = each(lambda part: split(part, batch.reward.shape), flat), ()
-            final_value = self.value_at(each(merged, batch.final_observation), ())
+            flat, _ = self.policy.encoder(map_structure(merged, batch.observation), ())
+            features, memory = map_structure(lambda part: split(part, batch.reward.shape), flat), ()
+            final_value = self.value_at(map_structure(merged, batch.final_observation), ())
         ended = batch.terminated | batch.truncated
-        pieces = Pieces(each(self.cut, features), self.cut(ended), memory)
-        return pieces, tf.reshape(final_value, ended.shape)
+        subsequences = Subsequences(map_structure(self.cut, features), self.cut(ended), memory)
+        return subsequences, tf.reshape(final_value, ended.shape)
 
-    def hidden(self, pieces: Pieces) -> tf.Tensor:
+    def hidden(self, subsequences: Subsequences) -> tf.Tensor:
         """The output of the policy's trunk, [N x L, width]."""
-        return self.policy.trunk(each(merged, pieces.features), pieces.memory, pieces.ended)[0]
+        return self.policy.trunk(
+            map_structure(merged, subsequences.features), subsequences.memory, subsequences.ended
+        )[0]
 
-    def values(self, pieces: Pieces, shape: tf.TensorShape) -> tf.Tensor:
+    def values(self, subsequences: Subsequences, shape: tf.TensorShape) -> tf.Tensor:
         """The value of each step, back in the batch's `shape` [T, B]."""
 
-        def of(pieces: Pieces) -> tf.Tensor:
-            features = each(merged, pieces.features)
-            return self.value(self._trunk(features, pieces.memory, pieces.ended)[0])
+        def of(subsequences: Subsequences) -> tf.Tensor:
+            features = map_structure(merged, subsequences.features)
+            return self.value(self._trunk(features, subsequences.memory, subsequences.ended)[0])
 
-        return self._by_step(of, pieces, shape)
+        return self._by_step(of, subsequences, shape)
 
-    def log_probs(self, pieces: Pieces, action: tf.Tensor) -> tf.Tensor:
+    def log_probs(self, subsequences: Subsequences, action: tf.Tensor) -> tf.Tensor:
         """[T, B], of `action` [T, B, A] under the policy as it is now."""
 
-        def of(both: tuple[Pieces, tf.Tensor]) -> tf.Tensor:
+        def of(both: tuple[Subsequences, tf.Tensor]) -> tf.Tensor:
             return self(both[0])[0].log_prob(merged(both[1]))
 
-        return self._by_step(of, (pieces, self.cut(action)), action.shape[:2])
+        return self._by_step(of, (subsequences, self.cut(action)), action.shape[:2])
 
-    def _by_step(self, of: Callable[[Any], tf.Tensor], pieces: Any, shape: Any) -> tf.Tensor:
+    def _by_step(self, of: Callable[[Any], tf.Tensor], subsequences: Any, shape: Any) -> tf.Tensor:
         if self.policy.encoder.images:  # A CNN's activations are too large to hold for all.
             count, most = math.prod(shape) // self._length, max(_IMAGES_AT_ONCE // self._length, 1)
             size = next(n for n in range(most, 0, -1) if count % n == 0)
-            groups = each(lambda part: split(part, [count // size, size]), pieces)
+            groups = map_structure(lambda part: split(part, [count // size, size]), subsequences)
             results = tf.map_fn(of, groups, fn_output_signature=tf.float32, parallel_iterations=1)
         else:
-            results = of(pieces)
+            results = of(subsequences)
         by_piece = tf.reshape(results, [-1, shape[1], self._length])
         return tf.reshape(tf.transpose(by_piece, [0, 2, 1]), shape)
 
@@ -110,13 +112,13 @@ class ActorCritic:
         frames, memory = self.policy.split(state)
         return self.value(self._trunk(self.policy.encoder(observation, frames)[0], memory)[0])
 
-    def _retrace(self, batch: Sequence) -> tuple[Features, State, tf.Tensor]:
+    def _retrace(self, batch: SequenceBatch) -> tuple[Features, State, tf.Tensor]:
         """Follows the steps as the actor did, from the state that it stored."""
         policy, (length, num_envs) = self.policy, batch.reward.shape
         bootstraps = tf.reduce_any(batch.truncated, axis=1) | (tf.range(length) == length - 1)
 
         def step(state: State, t: tf.Tensor) -> tuple[State, Any]:
-            now = each(lambda column: column[t], batch._replace(state=()))
+            now = map_structure(lambda column: column[t], batch._replace(state=()))
             frames, memory = policy.split(state)
             features, frames = policy.encoder(now.observation, frames)
             state = (*frames, *(policy.trunk(features, memory)[1] if memory else ()))
@@ -132,6 +134,8 @@ class ActorCritic:
             after, steps = scan(lambda state, i: step(state, first + i), state, self._length)
             return after, (*steps, policy.split(state)[1])
 
-        start = each(lambda part: part[0], batch.state)
-        features, final_value, memory = each(merged, scan(piece, start, length // self._length)[1])
+        start = map_structure(lambda part: part[0], batch.state)
+        features, final_value, memory = map_structure(
+            merged, scan(piece, start, length // self._length)[1]
+        )
         return features, memory, final_value

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from distrl.core.model_config import ModelConfig
+from distrl.config.model_config import ModelConfig
 from distrl.core.policy import Exploration, PolicyStep, State
 from distrl.networks.encoder import Encoder, Features
 from distrl.networks.layers import Initializer

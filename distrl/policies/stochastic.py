@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from distrl.core.model_config import ModelConfig
+from distrl.config.model_config import ModelConfig
 from distrl.core.policy import Exploration, PolicyStep, State
 from distrl.core.spaces import Spaces
 from distrl.networks.encoder import Encoder, Features

@@ -4,15 +4,14 @@ import contextlib
 import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
-from distrl.core import protocol, threads
-from distrl.core.clock import AwakeClock
-from distrl.core.errors import DistrlError
-from distrl.core.network_config import NetworkConfig
-from distrl.replay import access
+from distrl.config.cluster_config import ClusterConfig
+from distrl.errors import DistrlError
 from distrl.replay.items import Column, Items
 from distrl.replay.link import Link, Subscription
+from distrl.replay.security import access
+from distrl.system import threads
+from distrl.system.clock import AwakeClock
 
 logger = logging.getLogger(__name__)
 
@@ -54,29 +53,9 @@ class Connection:
             if self._link:
                 self._link.stop_reading(table)
 
-    def listen(
-        self,
-        table: str,
-        handle: Callable[[Any, bytes], None],
-        pause_secs: Callable[[], float] | None = None,
-    ) -> None:
-        """Calls `handle` with each message in `table` and its payload."""
-
-        def decode(header: bytes, payload: bytes) -> None:
-            handle(protocol.decode(header), payload)
-
-        self.subscribe(Subscription(table, decode, pause_secs))
-
     def write(self, stream: str, columns: Mapping[str, Column], items: Items) -> None:
         if link := self._link:
             link.write(stream, columns, items)
-
-    def send(self, table: str, message: Any, payload: bytes = b"") -> None:
-        """Mail has a stream of its own, so that large weights never hold up a heartbeat."""
-        kind = type(message).__name__
-        stream = "mail" if isinstance(message, protocol.Mail) else "notices"
-        columns = {"header": protocol.encode(message), kind: payload}
-        self.write(stream, columns, {table: ("header", kind)})
 
     def flush(self, timeout_secs: float) -> None:
         if link := self._link:
@@ -136,7 +115,7 @@ class Connection:
 
 
 @contextlib.contextmanager
-def connect(network: NetworkConfig, own_server: str | None = None) -> Iterator[Connection]:
+def connect(network: ClusterConfig, own_server: str | None = None) -> Iterator[Connection]:
     """Connects as `network` says, or directly to `own_server`, which this process hosts."""
 
     def open_link() -> Link:

@@ -16,7 +16,7 @@ from typing import IO, Any, NamedTuple
 import platformdirs
 import uv
 
-from distrl.core.errors import FatalError, describe_exit
+from distrl.errors import FatalError, describe_exit
 from distrl.replay.service import reverb_server
 
 logger = logging.getLogger(__name__)

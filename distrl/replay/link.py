@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import grpc
 import grpc.experimental
 
-from distrl.core import threads
-from distrl.replay import cluster_key, items, messages
+from distrl.replay import items, messages
 from distrl.replay.items import Column, Items
+from distrl.replay.security import cluster_key
+from distrl.system import threads
 
 logger = logging.getLogger(__name__)
 

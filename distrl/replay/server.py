@@ -10,25 +10,25 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from distrl.core import protocol, threads
-from distrl.core.clock import AwakeClock
-from distrl.core.errors import DistrlError, FatalError, describe_exit
-from distrl.core.network_config import NetworkConfig
-from distrl.core.replay_spec import ReplaySpec
-from distrl.replay import installation, ports, same_user, tls
+from distrl.config.cluster_config import ClusterConfig
+from distrl.errors import DistrlError, FatalError, describe_exit
+from distrl.replay import installation
 from distrl.replay.installation import Installation
+from distrl.replay.security import ports, same_user, tls
 from distrl.replay.service import reverb_server
+from distrl.replay.tables import TableSpec
+from distrl.system import threads
+from distrl.system.clock import AwakeClock
 
 logger = logging.getLogger(__name__)
 
-_MESSAGES_HELD = 4096  # Per table of messages. Older ones make way, and are asked for again.
 _START_SECS, _HUNG_SECS = 60.0, 10.0
 _MAX_FAILURES, _FAILURE_WINDOW_SECS = 10, 60.0
 
 
 @contextlib.contextmanager
-def serve(spec: ReplaySpec, network: NetworkConfig) -> Iterator[str]:
-    """Serves the tables of `spec` and those of the protocol. Yields the address for this host.
+def serve(tables: list[TableSpec], network: ClusterConfig) -> Iterator[str]:
+    """Serves `tables`, and yields the address for this host.
 
     The server starts in the background, and a `Connection` waits for it.
     """
@@ -36,7 +36,7 @@ def serve(spec: ReplaySpec, network: NetworkConfig) -> Iterator[str]:
     # Reverb would share a port with another server, and split the clients with it.
     ports.require_free(network.port)
     with contextlib.ExitStack() as stack:
-        order = {"port": network.port, "listener": None, "tables": _tables(spec)}
+        order = {"port": network.port, "listener": None, "tables": [t._asdict() for t in tables]}
         address = f"127.0.0.1:{network.port}"
         if network.insecure_open_port:
             logger.warning(
@@ -53,19 +53,6 @@ def serve(spec: ReplaySpec, network: NetworkConfig) -> Iterator[str]:
             order["listener"], address = listener.fileno(), f"unix:{path}"
         stack.enter_context(contextlib.closing(_Service(installed, order)))
         yield address
-
-
-def _tables(spec: ReplaySpec) -> list[dict[str, Any]]:
-    """The arguments of each table: see `service.reverb_server`."""
-
-    def table(name: str, capacity: int, reads: int = 1, blocks: bool = False) -> dict[str, Any]:
-        return {"name": name, "capacity": capacity, "reads": reads, "blocks_when_full": blocks}
-
-    return [
-        table(protocol.BULLETIN_TABLE, capacity=1, reads=0),
-        *(table(name, _MESSAGES_HELD) for name in (protocol.REPORTS_TABLE, *protocol.MAILBOXES)),
-        *(table(queue.name, queue.capacity, blocks=True) for queue in spec),
-    ]
 
 
 class _Service:

@@ -5,15 +5,12 @@ py_library(
     srcs = glob(["**/*.py"]),
     visibility = [
         "//distrl:__pkg__",
-        "//distrl/algorithms:__pkg__",
         "//distrl/bin:__pkg__",
-        "//distrl/launch:__pkg__",
-        "//distrl/policies:__pkg__",
-        "//distrl/roles:__pkg__",
     ],
     deps = [
         "//distrl:init",
-        "//distrl/core",
+        "//distrl/algorithms",
+        "//distrl/config",
         "//distrl/storage",
         "@pypi//matplotlib",
         "@pypi//numpy",

@@ -15,7 +15,7 @@ MAX_POINTS = 400  # About what a plot can show.
 class Curve(NamedTuple):
     """At least one point. All are finite, and in order of env steps."""
 
-    env_steps: np.ndarray
+    steps: np.ndarray
     wall_secs: np.ndarray
     values: np.ndarray
 
@@ -52,14 +52,14 @@ def average(curves: Sequence[Curve]) -> tuple[Curve, Estimate]:
 
     Covers only the steps that all curves do: a mean of changing members jumps as one ends.
     """
-    start = max(curve.env_steps[0] for curve in curves)
-    end = min(curve.env_steps[-1] for curve in curves)
-    steps = np.unique(np.concatenate([curve.env_steps for curve in curves]))
+    start = max(curve.steps[0] for curve in curves)
+    end = min(curve.steps[-1] for curve in curves)
+    steps = np.unique(np.concatenate([curve.steps for curve in curves]))
     steps = steps[(start <= steps) & (steps <= end)]
     if len(steps) > MAX_POINTS:
         steps = np.linspace(start, end, MAX_POINTS)
-    secs = np.mean([np.interp(steps, c.env_steps, c.wall_secs) for c in curves], axis=0)
-    value = estimate([np.interp(steps, c.env_steps, c.values) for c in curves])
+    secs = np.mean([np.interp(steps, c.steps, c.wall_secs) for c in curves], axis=0)
+    value = estimate([np.interp(steps, c.steps, c.values) for c in curves])
     return Curve(steps, secs, value.mean), value
 
 

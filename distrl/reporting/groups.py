@@ -6,8 +6,9 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from distrl.core import presets, settings
-from distrl.core.config import Config
+from distrl.algorithms import resolve
+from distrl.algorithms.settings import presets
+from distrl.config import settings
 from distrl.reporting import curves
 from distrl.reporting.runs import Run
 from distrl.storage.records import Record
@@ -86,7 +87,9 @@ def show(value: Any) -> str:
 
 
 def _task_name(run: Run) -> str:
-    return " ".join(show(run.settings[name]) for name in TASK_SETTINGS if run.settings.get(name))
+    """Runs on different clocks cannot share an axis, so they count as different tasks."""
+    words = [show(run.settings[name]) for name in TASK_SETTINGS if run.settings.get(name)]
+    return " ".join(words + ["by train steps"] * (run.clock == "train_steps"))
 
 
 def _groups(runs: list[Run]) -> list[Group]:
@@ -106,7 +109,7 @@ def _groups(runs: list[Run]) -> list[Group]:
 
 def _preset_implies(name: str, runs: list[Run]) -> bool:
     """Whether a preset has this setting, and each run its preset's value or else PPO's default."""
-    defaults = Config.from_dict({}).to_dict()
+    defaults = resolve.from_dict({}).to_dict()
     taken = [presets.PRESETS.get(show(run.settings.get("preset")), {}) for run in runs]
     return any(name in preset for preset in taken) and all(
         name not in run.settings or show(run.settings[name]) == show((defaults | preset)[name])

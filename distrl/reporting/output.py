@@ -3,7 +3,7 @@
 import hashlib
 import os
 
-from distrl.core.errors import FatalError
+from distrl.errors import FatalError
 from distrl.storage.files import Folder
 
 _MANIFEST = ".distrl-report"  # The digest and name of each file that a report wrote.

@@ -55,7 +55,7 @@ def _figures(task: Task) -> Iterator[tuple[str, str, Figure]]:
         # The one that more runs have, since evaluation can be off.
         metric = max(returns, key=lambda m: sum(m in run.curves for run in task.runs))
         yield "final_return", f"Final {METRICS[metric].lower()}", _final(task, metric)
-    if any(run.env_steps for run in task.runs):
+    if any(run.env_steps or run.curves for run in task.runs):
         yield "time", "Where the time went", _time(task)
 
 
@@ -92,7 +92,7 @@ def _progress(task: Task, metric: str, axis: str) -> Figure:
     axes.grid(axis="y")
     axes.yaxis.set_major_formatter(canvas.number)
     if axis == STEPS:
-        axes.set_xlabel("Env steps")
+        axes.set_xlabel(task.runs[0].clock.replace("_", " ").capitalize())
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
     else:
         canvas.time_axis(axes)

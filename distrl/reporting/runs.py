@@ -5,11 +5,11 @@ import math
 import os
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from distrl.core.errors import FatalError
+from distrl.errors import FatalError
 from distrl.reporting.curves import Curve, thin
 from distrl.storage import lease, records
 from distrl.storage.files import Folder, open_folder
@@ -33,6 +33,7 @@ class Run:
     settings: Record  # Plain JSON, so that runs of any algorithm and age can be compared.
     state: str  # Finished, running or stopped.
     env_steps: int
+    clock: str  # The count of steps that its curves are against.
     secs: dict[str, float]  # By phase.
     curves: dict[str, Curve]  # By metric. Absent if it has no value yet.
 
@@ -79,35 +80,36 @@ def _read(folder: Folder, name: str) -> Run:
     settings = records.read_json(folder, CONFIG) or {}
     if not {"format_version", "run_id", "env_name"} <= settings.keys():
         raise FatalError(f"{folder.path(CONFIG)} is not distrl's. Name only folders of its runs.")
-    settings = records.upgraded(settings, folder.path(CONFIG))
-    del settings["run_id"]
+    _, settings, clock = cast(records.SavedRun, records.load_run(folder))
 
     # In the reverse of the order they are written, so that a live run's files agree.
     result = records.read_json(folder, RESULT)
     if result is not None and not _is_finite(result.get(SECS)):
         raise FatalError(f"{folder.path(RESULT)} has no number for {SECS}.")
-    evaluations = _columns(folder, EVALUATIONS, EVAL_RETURN)
-    metrics = _columns(folder, METRICS, "wait_secs", "compute_secs", TRAIN_RETURN, SUCCESS)
+    evaluations = _columns(folder, EVALUATIONS, clock, EVAL_RETURN)
+    metrics = _columns(
+        folder, METRICS, clock, STEPS, "wait_secs", "compute_secs", TRAIN_RETURN, SUCCESS
+    )
     secs = _phases(metrics, result[SECS] if result else 0.0)
     # An evaluation's own time is when it came back. Its policy existed earlier.
     evaluations[SECS] = np.interp(
-        evaluations[STEPS],
-        np.r_[0, metrics[STEPS]],
+        evaluations[clock],
+        np.r_[0, metrics[clock]],
         np.r_[secs["startup_secs"], metrics[SECS]],
     )
     sources = {TRAIN_RETURN: metrics, SUCCESS: metrics, EVAL_RETURN: evaluations}
     curves = {}
     for metric, columns in sources.items():
-        points = np.array([columns[STEPS], columns[SECS], columns[metric]])
+        points = np.array([columns[clock], columns[SECS], columns[metric]])
         if (known := np.isfinite(points).all(axis=0)).any():
             curves[metric] = thin(Curve(*points[:, known]))
     state = "finished" if result else "running" if _is_held(folder) else "stopped"
-    return Run(name, settings, state, int(metrics[STEPS].max(initial=0)), secs, curves)
+    return Run(name, settings, state, int(metrics[STEPS].max(initial=0)), clock, secs, curves)
 
 
-def _columns(folder: Folder, name: str, *keys: str) -> Columns:
-    """In order of env steps, with NaN for a value that is null or absent."""
-    keys = (STEPS, SECS, *keys)
+def _columns(folder: Folder, name: str, clock: str, *keys: str) -> Columns:
+    """In order of the `clock`, with NaN for a value that is null or absent."""
+    keys = tuple(dict.fromkeys((clock, SECS, *keys)))
     values = (line.get(key) for line in records.iter_lines(folder, name) for key in keys)
     try:
         table = np.fromiter(values, float).reshape(-1, len(keys))
@@ -116,7 +118,7 @@ def _columns(folder: Folder, name: str, *keys: str) -> Columns:
             f"{folder.path(name)} has something other than a number in one of {', '.join(keys)}."
         ) from None
     if not np.isfinite(table[:, :2]).all():
-        raise FatalError(f"{folder.path(name)} has a line without {STEPS} or {SECS}.")
+        raise FatalError(f"{folder.path(name)} has a line without {clock} or {SECS}.")
     return dict(zip(keys, table[np.argsort(table[:, 0], kind="stable")].T, strict=True))
 
 

@@ -1,4 +1,4 @@
-"""Checkpoints: one NumPy archive each, named by env steps, with checksums and no pickles."""
+"""Checkpoints: one NumPy archive each, named by the run's clock, with checksums and no pickles."""
 
 import copy
 import io
@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from distrl.core import settings
+from distrl.config import settings
 from distrl.core.environment import Arrays
-from distrl.core.errors import FatalError
-from distrl.core.progress import Progress
+from distrl.core.train_state import TrainState
+from distrl.errors import FatalError
 from distrl.ops.moments import Moments
-from distrl.storage import records
+from distrl.storage import migrations, records
 from distrl.storage.files import Folder, open_folder
 
 logger = logging.getLogger(__name__)
@@ -30,20 +30,20 @@ DAMAGE = (zipfile.BadZipFile, ValueError, KeyError, EOFError, RuntimeError, OSEr
 _IN_HEADER = ("iteration", "env_steps", "train_steps", "wall_secs", "fixed_settings", "platform")
 
 
-def save(folder: Folder, progress: Progress) -> None:
+def save(folder: Folder, train_state: TrainState) -> None:
     """Writes a checkpoint, and only then removes those that are no longer among the newest."""
-    name = _name_at(progress.env_steps)
-    folder.write(f"{RECENT}/{name}", _encode(progress))
+    name = _name_at(train_state.clock)
+    folder.write(f"{RECENT}/{name}", _encode(train_state))
     for old in [each for each in _names(folder, RECENT) if each <= name][:-_RECENT_COUNT]:
         folder.remove(f"{RECENT}/{old}")
 
 
-def keep(folder: Folder, progress: Progress) -> None:
+def keep(folder: Folder, train_state: TrainState) -> None:
     """Writes a checkpoint that is never removed."""
-    folder.write(f"{KEPT}/{_name_at(progress.env_steps)}", _encode(progress))
+    folder.write(f"{KEPT}/{_name_at(train_state.clock)}", _encode(train_state))
 
 
-def load_newest(folder: Folder) -> Progress | None:
+def load_newest(folder: Folder) -> TrainState | None:
     """The newest checkpoint that is whole, or None if none was ever written."""
     found = [(name, place) for place in (KEPT, RECENT) for name in _names(folder, place)]
     for name, place in sorted(found, reverse=True):
@@ -60,7 +60,7 @@ def load_newest(folder: Folder) -> Progress | None:
     return None
 
 
-def load(folder: Folder, name: str) -> Progress | None:
+def load(folder: Folder, name: str) -> TrainState | None:
     """One checkpoint by name, or None if there is no such file."""
     try:
         data = folder.read(name)
@@ -69,7 +69,7 @@ def load(folder: Folder, name: str) -> Progress | None:
         raise FatalError(f"{folder.path(name)} is not a whole checkpoint ({error}).") from None
 
 
-def to_start_from(path: str) -> Progress:
+def to_start_from(path: str) -> TrainState:
     """The checkpoint that --warmstart_path names, itself or as a run's newest."""
     if path.endswith(".npz"):
         folder, name = posixpath.split(path)
@@ -78,7 +78,7 @@ def to_start_from(path: str) -> Progress:
         source = load_newest(open_folder(path))
     if source is None:
         raise FatalError(f"--warmstart_path={path} is neither a run folder nor a checkpoint.")
-    implied = {name: settings.show(value) for name, value in records.IMPLIED.items()}
+    implied = {name: settings.show(value) for name, value in migrations.IMPLIED.items()}
     return copy.replace(source, fixed_settings=implied | source.fixed_settings)
 
 
@@ -97,27 +97,30 @@ def _names(folder: Folder, place: str) -> list[str]:
     return [name for name in folder.names_in(place) if _NAME.fullmatch(name)]
 
 
-def _name_at(env_steps: int) -> str:
-    return f"distrl-{env_steps:012d}.npz"
+def _name_at(clock: int) -> str:
+    return f"distrl-{clock:012d}.npz"
 
 
-def _encode(progress: Progress) -> bytes:
+def _encode(train_state: TrainState) -> bytes:
     groups = {
-        "variables": progress.variables,
-        "recent_info": progress.recent_info,
-        "feed": progress.feed,
-        "spaces": progress.spaces,
-        **{f"policy_{version}": policy for version, policy in progress.policies.items()},
-        **{f"shard_{shard}": state for shard, state in enumerate(progress.shards)},
+        "variables": train_state.variables,
+        "recent_info": train_state.recent_info,
+        "feed": train_state.buffer,
+        "source": train_state.source,
+        "spaces": train_state.spaces,
+        **{f"policy_{version}": policy for version, policy in train_state.policies.items()},
+        **{f"shard_{shard}": state for shard, state in enumerate(train_state.shards)},
     }
-    header = {name: getattr(progress, name) for name in _IN_HEADER} | {
+    header = {name: getattr(train_state, name) for name in _IN_HEADER} | {
         "format_version": FORMAT_VERSION,
-        "new_train_steps": progress.new_train_steps,
-        "code": progress.code,
-        "unrepeatable": progress.unrepeatable,
-        "observation_count": progress.observations.size,
-        "policy_versions": list(progress.policies),
-        "num_shards": len(progress.shards),
+        "new_train_steps": train_state.new_train_steps,
+        "code": train_state.code,
+        "clock_unit": train_state.clock_unit,
+        "rows_added": train_state.rows_added,
+        "unrepeatable": train_state.unrepeatable,
+        "observation_count": train_state.observations.size,
+        "policy_versions": list(train_state.policies),
+        "num_shards": len(train_state.shards),
         "groups": {group: list(arrays) for group, arrays in groups.items()},
     }
     archive = io.BytesIO()
@@ -125,15 +128,15 @@ def _encode(progress: Progress) -> bytes:
         archive,
         allow_pickle=False,
         header=np.frombuffer(json.dumps(header).encode(), np.uint8),
-        observation_mean=progress.observations.mean,
-        observation_squared_deviations=progress.observations.squared_deviations,
-        recent_episodes=progress.recent_episodes,
+        observation_mean=train_state.observations.mean,
+        observation_squared_deviations=train_state.observations.squared_deviations,
+        recent_episodes=train_state.recent_episodes,
         **{f"{group}/{name}": groups[group][name] for group in groups for name in groups[group]},
     )
     return archive.getvalue()
 
 
-def _decode(data: bytes, path: str) -> Progress:
+def _decode(data: bytes, path: str) -> TrainState:
     with open_archive(data) as archive:
         if damaged := archive.zip.testzip():
             raise ValueError(f"wrong checksum for {damaged}")
@@ -145,8 +148,10 @@ def _decode(data: bytes, path: str) -> Progress:
 
         episodes, info = archive["recent_episodes"], group("recent_info")
         if header["format_version"] < 3:
-            episodes, info = _dealt_out(episodes, info, int(header["fixed_settings"]["num_envs"]))
-        return Progress(
+            num_envs = int(header["fixed_settings"]["num_envs"])
+            episodes, info = migrations.with_environments(episodes, info, num_envs)
+            header["rows_added"] = header["iteration"] * num_envs
+        return TrainState(
             variables=group("variables"),
             policies={version: group(f"policy_{version}") for version in header["policy_versions"]},
             shards=[group(f"shard_{shard}") for shard in range(header["num_shards"])],
@@ -159,15 +164,11 @@ def _decode(data: bytes, path: str) -> Progress:
             recent_info=info,
             spaces=group("spaces"),
             code=header.get("code", {}),
-            feed=group("feed"),
+            buffer=group("feed"),
+            source=group("source"),
+            clock_unit=header.get("clock_unit", "env_steps"),
+            rows_added=header["rows_added"],
             new_train_steps=header.get("new_train_steps", 0),
             unrepeatable=tuple(header["unrepeatable"]),
             **{name: header[name] for name in _IN_HEADER},
         )
-
-
-def _dealt_out(episodes: np.ndarray, info: Arrays, num_envs: int) -> tuple[np.ndarray, Arrays]:
-    """Before format 3, recent episodes did not say whose they were, nor `info` values."""
-    count = len(episodes)
-    padded = {name: np.append(np.full(count, np.nan), x)[len(x) :] for name, x in info.items()}
-    return np.column_stack([episodes, np.arange(count) % num_envs]), padded

@@ -3,7 +3,7 @@
 import os
 import re
 
-from distrl.core.errors import FatalError
+from distrl.errors import FatalError
 from distrl.storage.files import open_folder
 
 # How each kind of file begins.

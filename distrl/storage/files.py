@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from distrl.core.errors import DistrlError, FatalError
+from distrl.errors import DistrlError, FatalError
 
 # A bucket keeps, and bills, each version of a file that an append replaces.
 _APPENDED_BYTES_PER_SEC = 100_000

@@ -15,10 +15,10 @@ import time
 import uuid
 from typing import Any, Self
 
-from distrl.core import threads
-from distrl.core.errors import DistrlError, FatalError
+from distrl.errors import DistrlError, FatalError
 from distrl.storage.files import Folder
 from distrl.storage.presence import Presence
+from distrl.system import threads
 
 logger = logging.getLogger(__name__)
 

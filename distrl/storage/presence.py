@@ -2,7 +2,7 @@
 
 import os
 
-from distrl.core.errors import FatalError
+from distrl.errors import FatalError
 from distrl.storage.files import Folder
 from distrl.storage.records import CONFIG
 

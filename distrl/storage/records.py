@@ -5,8 +5,9 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from distrl.core.config import Config
-from distrl.core.errors import FatalError
+from distrl.config.data_spec import ClockUnit
+from distrl.errors import FatalError
+from distrl.storage import migrations
 from distrl.storage.files import Folder
 
 FORMAT_VERSION = 4  # Of config.json, and with it of the folder's layout and other JSON files.
@@ -17,24 +18,15 @@ EXPORTS = {kind: f"{POLICIES}/{kind}_policy" for kind in ("greedy", "collect", "
 GRAPH_FILES = GRAPH, SPECS = "saved_model.pb", "policy_specs.pbtxt"
 VARIABLES = "variables/variables"
 
-# Settings that earlier formats lack, with the values that their runs had.
-IMPLIED: dict[str, Any] = {
-    "network": "mlp",
-    "activation": "tanh",
-    "initializer": "orthogonal",
-    "optimizer": "adam",
-    "preset": None,
-    "observation_cutoff": None,
-    "normalize_rewards": False,
-}
-_IMPLIED_FOR_PPO = {"value_lambda": None, "discount_schedule": None, "advantage_floor": 0.0}
-
 type Record = dict[str, Any]
 
 
 class SavedRun(NamedTuple):
+    """The content of config.json."""
+
     run_id: str
-    config: Config
+    settings: Record  # Plain JSON. Making a `Config` of it may import code that it names.
+    clock: ClockUnit
 
 
 def load_run(folder: Folder) -> SavedRun | None:
@@ -49,24 +41,15 @@ def load_run(folder: Folder) -> SavedRun | None:
         return None
     if not {"format_version", "run_id"} <= values.keys():
         raise FatalError(f"{folder.path(CONFIG)} is not distrl's. Use another --root_dir.")
-    values = upgraded(values, folder.path(CONFIG))
-    try:
-        return SavedRun(values.pop("run_id"), Config.from_dict(values))
-    except FatalError as error:
-        raise FatalError(f"In {folder.path(CONFIG)}: {error}") from None
-
-
-def upgraded(saved: Record, path: str) -> Record:
-    """A config.json of any format, as the newest has it, less the version."""
-    require_version(saved["format_version"], FORMAT_VERSION, path)
-    for_ppo = _IMPLIED_FOR_PPO if "use_gae" in saved else {}
-    for_replay = {"decay_learning_rate": False} if "samples_per_insert" in saved else {}
-    missing = {name: v for name, v in (IMPLIED | for_ppo | for_replay).items() if name not in saved}
-    return {name: v for name, v in (saved | missing).items() if name != "format_version"}
+    version, run_id = values.pop("format_version"), values.pop("run_id")
+    require_version(version, FORMAT_VERSION, folder.path(CONFIG))
+    if (clock := values.pop("clock", "env_steps")) not in ("env_steps", "train_steps"):
+        raise FatalError(f"{folder.path(CONFIG)} is damaged: its clock is {clock!r}.")
+    return SavedRun(run_id, migrations.upgraded(values, version), clock)
 
 
 def save_run(folder: Folder, run: SavedRun) -> None:
-    write_json(folder, CONFIG, {"run_id": run.run_id} | run.config.to_dict())
+    write_json(folder, CONFIG, {"run_id": run.run_id, "clock": run.clock} | run.settings)
 
 
 def require_version(found: object, newest: int, path: str) -> None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from distrl.core.config import Config
-from distrl.core.errors import FatalError
+from distrl.config.config import Config
+from distrl.errors import FatalError
 from distrl.storage import records
 from distrl.storage.files import Folder
 from distrl.storage.records import EXPORTS, GRAPH_FILES, RESULT, SPECS, VARIABLES, Record
@@ -61,7 +61,7 @@ def set_aside(folder: Folder, config: Config) -> str | None:
     result = read(folder)
     if result is None or result["iteration"] == config.final_iteration:
         return None
-    place = f"finished/{result['env_steps']}"
+    place = f"finished/{result[config.data.clock]}"
     for source in EXPORTS.values():
         variables = [f"variables/{name}" for name in folder.names_in(f"{source}/variables")]
         for name in (*variables, *GRAPH_FILES):

@@ -14,8 +14,9 @@ from typing import Any
 
 import platformdirs
 
-from distrl.core import importing, settings
-from distrl.core.errors import FatalError
+from distrl.config import settings
+from distrl.errors import FatalError
+from distrl.system import importing
 
 # The settings that can name code or a host, and those that hold its arguments.
 _ARGUMENTS = {

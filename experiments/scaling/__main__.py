@@ -10,7 +10,7 @@ import tempfile
 
 from absl import app, flags
 
-from distrl.replay import cluster_key
+from distrl.replay.security import cluster_key
 from experiments import running
 from experiments.scaling import growth, intake
 

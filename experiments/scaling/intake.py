@@ -5,31 +5,33 @@ statistics and sends new weights to every actor. Only the gradient steps are lef
 """
 
 import contextlib
+import copy
 import functools
-import itertools
 import json
 import multiprocessing
 import os
 import pathlib
 import tempfile
 import time
+import types
 
 import numpy as np
 import psutil
 
-from distrl.core import protocol
-from distrl.core.config import Config
-from distrl.core.network_config import NetworkConfig
-from distrl.core.progress import Progress
-from distrl.core.replay_spec import item_columns, queues
-from distrl.core.sequence import Sequence, empty_sequence
+from distrl.cluster import protocol
+from distrl.cluster.replay_spec import item_columns, queues
+from distrl.config.cluster_config import ClusterConfig
+from distrl.config.config import Config
+from distrl.core.rollout_summary import RolloutSummary
+from distrl.core.sequence_batch import SequenceBatch, empty_sequence
 from distrl.core.spaces import ActionSpace, Box, Space, Spaces
+from distrl.core.train_state import TrainState
 from distrl.launch import replay, runtime
-from distrl.launch.child import Role
-from distrl.launch.supervisor import Supervisor
 from distrl.monitoring import logs
 from distrl.ops.moments import Moments
-from distrl.replay import ports
+from distrl.replay.security import ports
+from distrl.system.child import Role
+from distrl.system.supervisor import Supervisor
 
 ACTORS = 8
 WEIGHT_BYTES = {"small": 24_000, "10 MB": 10_000_000}
@@ -57,8 +59,8 @@ def _run(weight_bytes: int, output: pathlib.Path) -> None:
     runtime.prepare()
     runtime.hide_accelerators()
     logs.show_only_warnings()
-    serving = NetworkConfig(reverb_port=ports.pick_free())
-    joining = NetworkConfig(replay_buffer_server_address=serving.address)
+    serving = ClusterConfig(reverb_port=ports.pick_free())
+    joining = ClusterConfig(replay_buffer_server_address=serving.address)
     roles = [
         Role("learner", functools.partial(_learner, joining, weight_bytes, output)),
         Role("replay", lambda stack: replay.replay(stack, serving, None, TABLES)),
@@ -68,7 +70,7 @@ def _run(weight_bytes: int, output: pathlib.Path) -> None:
     supervisor.run(load_tensorflow=lambda: runtime.load("distrl.launch.learner"))
 
 
-def _sequence() -> Sequence:
+def _sequence() -> SequenceBatch:
     """Random where a real one is, so that it compresses no better."""
     sequence, rng = empty_sequence(SPACES, (), 64, 16), np.random.default_rng(0)
     for column in (*sequence.observation, sequence.action, sequence.log_prob, sequence.reward):
@@ -76,48 +78,51 @@ def _sequence() -> Sequence:
     return sequence
 
 
-def _actor(network: NetworkConfig, stack: contextlib.ExitStack) -> None:
+def _actor(network: ClusterConfig, stack: contextlib.ExitStack) -> None:
+    from distrl.cluster.worker_session import WorkerSession
     from distrl.replay.connection import connect
-    from distrl.roles.membership import Membership
 
     connection = stack.enter_context(connect(network))
-    member = stack.enter_context(Membership(connection, "actor", str(os.getpid()), "", 60))
+    member = stack.enter_context(WorkerSession(connection, "actor", str(os.getpid()), "", 60))
     state = {"physics": np.random.default_rng(0).normal(size=(16, 100))}
     columns, items = _sequence().columns(), item_columns(_sequence(), normalized=[0])
-    for mail, _ in member.mail(next(member.learners(supervised=True))):
-        if isinstance(mail, protocol.Order):
-            key = protocol.AnswerKey(mail.recipient, mail.shard, mail.round).encode()
-            outcome = protocol.Outcome(state, np.empty((0, 4)), {}, {}, True).encode()
+    for message, _ in member.messages(next(member.learners(supervised=True))):
+        if isinstance(message, protocol.Order):
+            key = protocol.OrderKey(message.recipient, message.shard, message.round).encode()
+            outcome = RolloutSummary(state, np.empty((0, 4)), {}, {}, True).encode()
             connection.write("sequences", columns | {"key": key, "outcome": outcome}, items)
 
 
 def _learner(
-    network: NetworkConfig, weight_bytes: int, output: pathlib.Path, stack: contextlib.ExitStack
+    network: ClusterConfig, weight_bytes: int, output: pathlib.Path, stack: contextlib.ExitStack
 ) -> None:
+    from distrl.cluster.worker_registry import WorkerRegistry
+    from distrl.learner.sources.actors import ActorSource
+    from distrl.learner.sources.rounds import Rounds
     from distrl.replay.connection import connect
-    from distrl.roles.dispatcher import Dispatcher
-    from distrl.roles.roster import Roster
-    from distrl.roles.rounds import Rounds
 
     weights = {"weights": np.random.default_rng(0).random(weight_bytes // 4, np.float32)}
     moments = Moments.empty((17,))
-    progress = Progress({}, {0: weights}, [{}] * ACTORS, moments, np.empty((0, 3)), {}, {}, "")
+    state = TrainState({}, {0: weights}, [{}] * ACTORS, moments, np.empty((0, 3)), {}, {}, "")
     connection = stack.enter_context(connect(network))
-    bulletin = protocol.Bulletin("intake", CONFIG.to_dict(), "", str(SPACES), list(TABLES))
-    roster = stack.enter_context(Roster(connection, bulletin))
-    dispatcher = Dispatcher(
-        CONFIG, progress, _sequence(), (0,), lambda *_: (0, 1), connection, roster, ACTORS
+    announcement = protocol.RunAnnouncement(
+        "intake", CONFIG.to_dict(), "", str(SPACES), list(TABLES), {}
     )
-    rounds = Rounds(functools.partial(dispatcher.collect, timeout_secs=60), _sequence(), first=0)
-    versions = itertools.count(1)
+    registry = stack.enter_context(WorkerRegistry(connection, announcement))
+    policy = types.SimpleNamespace(state_spec=(), normalized=(0,))
+    algorithm = types.SimpleNamespace(config=CONFIG, policy=policy, exploration=lambda *_: (0, 1))
+    source = ActorSource(algorithm, SPACES, state, connection, registry, 60, ACTORS)
+    rounds = Rounds(source)
 
     def take_in(secs: float) -> tuple[int, float]:
+        nonlocal state
         started, env_steps = time.monotonic(), 0
         while time.monotonic() - started < secs:
-            batch, answers = next(rounds)
-            functools.reduce(Moments.merge, (answer.observations for answer in answers), moments)
-            dispatcher.publish(next(versions), weights)
-            env_steps += batch.reward.shape.num_elements()
+            data, version = rounds.after(state), state.iteration + 1
+            functools.reduce(Moments.merge, data.observations, moments)
+            state = copy.replace(state, iteration=version, policies={version: weights})
+            source.publish(state)
+            env_steps += data.env_steps
         return env_steps, time.monotonic() - started
 
     def cpu_secs() -> np.ndarray:

@@ -12,13 +12,13 @@ import time
 
 from absl import app, flags
 
-from distrl.core import catalog
+from distrl.algorithms import registry
 from experiments.soak import hosts
 from experiments.soak.faults import Soak
 
 _FAULTS = flags.DEFINE_integer("faults", 200, "Faults to inject in all.")
 _ALGORITHMS = flags.DEFINE_multi_enum(
-    "algorithm", list(catalog.ALGORITHMS), catalog.ALGORITHMS, "Those to run, in turn."
+    "algorithm", list(registry.ALGORITHMS), registry.ALGORITHMS, "Those to run, in turn."
 )
 _SEED = flags.DEFINE_integer("seed", 1, "Seed of the choice of faults.")
 _ITERATIONS = flags.DEFINE_integer("iterations", 100, "Length of each run.")

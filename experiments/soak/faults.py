@@ -12,8 +12,11 @@ from collections.abc import Callable
 
 import psutil
 
-from distrl.core import catalog
-from distrl.core.learning_config import DDPGConfig, QConfig, ReplayConfig, SACConfig
+from distrl.algorithms import registry
+from distrl.algorithms.settings.ddpg import DDPGConfig
+from distrl.algorithms.settings.q_learning import QConfig
+from distrl.algorithms.settings.replay import ReplayConfig
+from distrl.algorithms.settings.sac import SACConfig
 from experiments import running
 from experiments.soak import hosts
 from experiments.soak.clusters import ROLES, Cluster, Spread, Supervised
@@ -99,7 +102,7 @@ class Soak:
 
 
 def _flags_for(algorithm: str) -> list[str]:
-    config = catalog.ALGORITHMS[algorithm].config
+    config = registry.ALGORITHMS[algorithm].settings
     discrete = issubclass(config, QConfig) and not issubclass(config, DDPGConfig | SACConfig)
     return [
         f"--algorithm={algorithm}",

@@ -20,8 +20,8 @@ from bundle import Bundle
 from job import STOP_SIGNALS, Job
 from plan import Plan
 
-from distrl.core import settings
-from distrl.core.errors import DistrlError
+from distrl.config import settings
+from distrl.errors import DistrlError
 
 _DEFINE = {
     str: flags.DEFINE_string,

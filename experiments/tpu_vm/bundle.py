@@ -11,8 +11,8 @@ import on_host
 import uv
 
 import distrl
-from distrl.core.errors import FatalError
-from distrl.replay import cluster_key
+from distrl.errors import FatalError
+from distrl.replay.security import cluster_key
 
 _CHECKOUT = Path(__file__).resolve().parents[2]
 _BUILD = "import sys, setuptools.build_meta as backend; backend.build_wheel(sys.argv[1])"

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from plan import Plan
 
-from distrl.core.errors import DistrlError, FatalError
+from distrl.errors import DistrlError, FatalError
 
 _ERROR_LINES = 15
 

@@ -13,8 +13,8 @@ from host import Host, News
 from plan import Plan
 from vm import TpuVm
 
-from distrl.core.errors import DistrlError, FatalError
-from distrl.core.network_config import DEFAULT_PORT
+from distrl.config.cluster_config import DEFAULT_PORT
+from distrl.errors import DistrlError, FatalError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _STARTS_PER_VM = 3

@@ -4,9 +4,9 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
-from distrl.core import settings
-from distrl.core.errors import FatalError
-from distrl.core.settings import setting
+from distrl.config import settings
+from distrl.config.settings import setting
+from distrl.errors import FatalError
 
 _NAME = r"[a-z]([-a-z0-9]*[a-z0-9])?"
 _MOST_CORES_ON_ONE_HOST = 8

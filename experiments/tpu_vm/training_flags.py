@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Sequence
 
+from distrl.algorithms.resolve import new_config
 from distrl.bin import sections, train
-from distrl.core import settings
-from distrl.core.errors import FatalError
-from distrl.core.starting import new_config
+from distrl.config import settings
+from distrl.errors import FatalError
 from distrl.launch import runtime
 
 _SET_BY_LAUNCHER = (

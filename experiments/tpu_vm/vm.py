@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gcloud import CommandFailed, Gcloud
 from plan import Plan
 
-from distrl.core.errors import DistrlError, FatalError
+from distrl.errors import DistrlError, FatalError
 
 TPU_VM = ("tpus", "tpu-vm")
 _LABEL = "distrl-launch"

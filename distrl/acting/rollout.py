@@ -1,0 +1,104 @@
+"""Runs a policy in a group of environments for a fixed number of steps."""
+
+import numpy as np
+import tensorflow as tf
+
+from distrl.acting.env_runner import EnvRunner
+from distrl.core.policy import Exploration, Policy, State, cleared
+from distrl.core.sequence_batch import SequenceBatch, empty_sequence
+from distrl.core.spaces import Leaves, Spaces
+from distrl.ops.inline import inline
+
+_USUAL = Exploration()
+
+
+class Rollout:
+    """The whole loop is one graph that calls back into the environments.
+
+    That costs a fraction of calling a `tf.function` at every step.
+    """
+
+    def __init__(
+        self, policy: Policy, spaces: Spaces, length: int, num_envs: int, *, greedy: bool = False
+    ) -> None:
+        self._policy, self._spaces, self._greedy = policy, spaces, greedy
+        self._length, self._num_envs = length, num_envs
+        self._input_specs = [tf.TensorSpec([num_envs, *x.shape], x.dtype) for x in spaces.inputs]
+        state = [tf.TensorSpec([num_envs, *x.shape], x.dtype) for x in policy.state_spec]
+        self._loop = inline(
+            self._graph,
+            tf.TensorSpec([2], tf.int32),
+            tf.TensorSpec([2]),
+            *self._input_specs,
+            *state,
+        )
+
+    def empty_sequence(self) -> SequenceBatch:
+        return empty_sequence(self._spaces, self._policy.state_spec, self._length, self._num_envs)
+
+    def __call__(
+        self, episodes: EnvRunner, rng: np.random.Generator, exploration: Exploration = _USUAL
+    ) -> SequenceBatch:
+        """All randomness, the policy's and the resets', comes from `rng`."""
+        self._episodes, self._rng = episodes, rng
+        self._sequence = self.empty_sequence()._replace(
+            state=tuple(part[None].copy() for part in episodes.memory)
+        )
+        self._error: BaseException | None = None
+        seed = rng.integers(2**31, size=2, dtype=np.int32)
+        try:
+            _, *memory = self._loop(
+                seed, np.array(exploration, np.float32), *episodes.observation, *episodes.memory
+            )
+            episodes.memory = tuple(memory)
+        except Exception:
+            if self._error is None:
+                raise
+        if self._error:
+            raise self._error
+        return self._sequence
+
+    def _graph(self, seed: tf.Tensor, exploration: tf.Tensor, *start: tf.Tensor) -> list[tf.Tensor]:
+        noise = self._policy.noise(
+            seed, [self._length, self._num_envs], Exploration(*tf.unstack(exploration))
+        )
+        noise = tf.nest.map_structure(tf.zeros_like, noise) if self._greedy else noise
+        count = len(self._input_specs)
+        specs = [*self._input_specs, tf.TensorSpec([self._num_envs], tf.bool)]
+
+        def body(t: tf.Tensor, observation: tuple[tf.Tensor, ...], state: State) -> tuple:
+            noise_now = tf.nest.map_structure(lambda part: tf.gather(part, t), noise)
+            step = self._policy.step(observation, state, noise_now)
+            results = tf.numpy_function(
+                self._guarded_step, [t, step.action, step.log_prob], [x.dtype for x in specs]
+            )
+            for result, spec in zip(results, specs, strict=True):
+                result.set_shape(spec.shape)
+            return t + 1, tuple(results[:-1]), cleared(step.state, ended=results[-1])
+
+        loop = (0, start[:count], start[count:])
+        steps, _, state = tf.while_loop(lambda t, *_: t < self._length, body, loop)
+        return [steps, *state]
+
+    def _guarded_step(self, t: np.ndarray, action: np.ndarray, log_prob: np.ndarray) -> Leaves:
+        try:
+            return self._step(int(t), action, log_prob)
+        except BaseException as error:
+            self._error = error  # TensorFlow would replace it with one of its own.
+            raise RuntimeError from None
+
+    def _step(self, t: int, action: np.ndarray, log_prob: np.ndarray) -> Leaves:
+        """Returns what to act on next, and where an episode has ended."""
+        sequence, episodes = self._sequence, self._episodes
+        for column, part in zip(sequence.observation, episodes.observation, strict=True):
+            column[t] = part
+        sequence.action[t], sequence.log_prob[t] = action, log_prob
+        step = episodes.step(self._spaces.action.for_env(action), self._rng)
+        sequence.reward[t] = step.reward
+        last = t == self._length - 1
+        if last or len(episodes.just_ended):
+            sequence.terminated[t], sequence.truncated[t] = step.terminated, step.truncated
+            rows = slice(None) if last else episodes.just_ended
+            for column, part in zip(sequence.final_observation, step.observation, strict=True):
+                column[t, rows] = part[rows]
+        return (*episodes.observation, step.terminated | step.truncated)

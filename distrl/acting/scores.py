@@ -1,0 +1,94 @@
+"""Episodes and the environments' `info`, on their way from an actor into the metrics."""
+
+import copy
+from collections.abc import Iterable
+
+import numpy as np
+
+from distrl.acting.env_runner import EpisodeStats
+from distrl.config.config import Config
+from distrl.core.environment import Arrays
+from distrl.core.rollout_summary import RolloutSummary
+from distrl.core.train_state import TrainState
+
+SUCCESS = "is_success"  # Some environments give it only when it is true.
+_RECENT_EPISODES = 100  # Shared out among the environments, with at least one each.
+
+
+def outcome(
+    stats: EpisodeStats, state: Arrays, continued: bool, notes: Iterable[str] = ()
+) -> RolloutSummary:
+    stats = stats.without_diverged()
+    episodes = [(x.last_step, x.total_reward, x.length, x.env) for x in stats.episodes]
+    rows = np.reshape(episodes, (-1, 4))
+    return RolloutSummary(
+        state, rows, stats.final_info(), _sums(stats.info), continued, tuple(notes)
+    )
+
+
+def with_episodes(
+    train_state: TrainState, outcomes: list[RolloutSummary], config: Config
+) -> TrainState:
+    """Adds the episodes that ended in a round, and keeps each environment's last few."""
+    if not any(len(each.episodes) for each in outcomes):
+        return train_state
+    first_envs = ([0, 0, shard * config.shard_size] for shard in range(len(outcomes)))
+    new = [each.episodes[:, 1:] + first for each, first in zip(outcomes, first_envs, strict=True)]
+    episodes = np.concatenate([train_state.recent_episodes, *new])
+    kept = _later_ones(episodes) < max(_RECENT_EPISODES // config.num_envs, 1)
+    parts = [(train_state.recent_info, len(train_state.recent_episodes))]
+    parts += [(each.final_info, len(each.episodes)) for each in outcomes]
+    info = {
+        name: np.concatenate([each.get(name, np.full(size, np.nan)) for each, size in parts])[kept]
+        for name in sorted({name for each, _ in parts for name in each})
+    }
+    return copy.replace(train_state, recent_episodes=episodes[kept], recent_info=info)
+
+
+def counted(train_state: TrainState, num_envs: int) -> np.ndarray:
+    """Flags for the recent episodes that scores are over: the same number for each environment.
+
+    Short episodes end sooner and more often, so the latest of all would not be a fair sample.
+    """
+    envs = train_state.recent_episodes[:, 2].astype(int)
+    return _later_ones(train_state.recent_episodes) < np.bincount(envs, minlength=num_envs).min()
+
+
+def metrics(
+    train_state: TrainState, outcomes: list[RolloutSummary], num_envs: int
+) -> dict[str, float | None]:
+    """The returns are None until every environment has finished an episode."""
+    sums: Arrays = {}
+    for each in outcomes:
+        sums |= {name: sums.get(name, 0) + pair for name, pair in each.info.items()}
+    fair = counted(train_state, num_envs)
+    means = train_state.recent_episodes[fair].mean(axis=0).tolist() if fair.any() else [None] * 2
+    final_info = {name: values[fair] for name, values in train_state.recent_info.items()}
+    scores = {"train_return": means[0], "train_episode_length": means[1]}
+    return scores | _info_metrics(sums, final_info)
+
+
+def _later_ones(episodes: np.ndarray) -> np.ndarray:
+    """For each episode, how many of its environment come after it."""
+    order = np.argsort(episodes[:, 2], kind="stable")
+    envs, later = episodes[order, 2], np.empty(len(episodes), int)
+    later[order] = np.searchsorted(envs, envs, side="right") - 1 - np.arange(len(envs))
+    return later
+
+
+def evaluation_info(stats: EpisodeStats) -> dict[str, float]:
+    return _info_metrics(_sums(stats.info), stats.final_info())
+
+
+def _info_metrics(sums: Arrays, final_info: Arrays) -> dict[str, float]:
+    if SUCCESS in final_info:
+        final_info = final_info | {SUCCESS: np.nan_to_num(final_info[SUCCESS])}
+    named = {f"info/{name}": pair for name, pair in sums.items()}
+    named |= {f"final_info/{name}": pair for name, pair in _sums(final_info).items()}
+    return {name: float(total / count) for name, (total, count) in sorted(named.items()) if count}
+
+
+def _sums(info: Arrays) -> Arrays:
+    """Of each entry, the sum and the count of the values that were given."""
+    given = {name: values[np.isfinite(values)] for name, values in info.items()}
+    return {name: np.array([values.sum(), values.size], float) for name, values in given.items()}

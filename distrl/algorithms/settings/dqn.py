@@ -1,0 +1,95 @@
+"""The settings and defaults of `dqn`, `c51`, `qrdqn` and `apex_dqn`."""
+
+import dataclasses
+
+from distrl.algorithms.settings.q_learning import (
+    APEX_DEFAULTS,
+    NOT_SHARED,
+    Q_DEFAULTS,
+    QConfig,
+)
+from distrl.config.algorithm_spec import AlgorithmSpec
+from distrl.config.settings import setting
+from distrl.errors import FatalError
+
+
+@dataclasses.dataclass(frozen=True)
+class DQNConfig(QConfig):
+    """The settings that `algorithms.dqn.DQN` reads."""
+
+    double_q: bool = setting(
+        True,
+        "Double Q-learning: the online network picks the next action, and the target values it.",
+    )
+    dueling: bool = setting(
+        True,
+        "Dueling network: Q is a state value plus advantages with mean 0.",
+        fixed=True,
+        inherited=True,
+    )
+    epsilon_schedule: str = setting(
+        "linear(1, 0.02, 50000)", "Schedule of the probability of taking a random action."
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class QRDQNConfig(DQNConfig):
+    """The settings that `algorithms.qrdqn.QRDQN` reads."""
+
+    num_atoms: int = setting(
+        16,
+        "Points that represent each action's distribution of returns.",
+        at_least=2,
+        at_most=1024,
+        fixed=True,
+        inherited=True,
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class C51Config(QRDQNConfig):
+    """The settings that `algorithms.c51.C51` reads."""
+
+    min_q_value: float | None = setting(
+        None,
+        "Lowest return that C51 can represent. By default -100 times the usual reward.",
+        fixed=True,
+        inherited=True,
+    )
+    max_q_value: float | None = setting(
+        None,
+        "Highest return that C51 can represent. By default 100 times the usual reward.",
+        fixed=True,
+        inherited=True,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.q_range[0] >= self.q_range[1]:
+            raise FatalError(f"--min_q_value must be below --max_q_value={self.q_range[1]}.")
+
+    @property
+    def q_range(self) -> tuple[float, float]:
+        """The lowest and highest atom, in the units of the rewards that are trained on."""
+        low, high = self.min_q_value, self.max_q_value
+        return -100.0 if low is None else low, 100.0 if high is None else high
+
+    @property
+    def scales_rewards(self) -> bool:
+        """A range that the user gives is in the environment's units, so rewards then stay so."""
+        return self.normalize_rewards and self.min_q_value is None and self.max_q_value is None
+
+
+_DEFAULTS = {"minibatch_size": 64, "samples_per_insert": 16.0, "decay_learning_rate": True}
+DQN_SPEC = AlgorithmSpec(
+    "dqn",
+    "distrl.algorithms.dqn:DQN",
+    DQNConfig,
+    Q_DEFAULTS | _DEFAULTS,
+    without=(*NOT_SHARED, "actor_fc_layers"),
+)
+C51_SPEC = DQN_SPEC.derive("c51", "distrl.algorithms.c51:C51", C51Config, num_atoms=51)
+QRDQN_SPEC = DQN_SPEC.derive("qrdqn", "distrl.algorithms.qrdqn:QRDQN", QRDQNConfig)
+APEX_DQN_SPEC = DQN_SPEC.derive(
+    "apex_dqn", "distrl.algorithms.apex:ApexDQN", without=("epsilon_schedule",), **APEX_DEFAULTS
+)

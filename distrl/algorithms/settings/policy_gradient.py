@@ -1,0 +1,56 @@
+"""The settings of all algorithms that train a stochastic policy beside a value network."""
+
+import dataclasses
+
+from distrl.config.learning_config import (
+    FRACTION,
+    USUAL_TRAIN_LENGTH,
+    LearningConfig,
+)
+from distrl.config.settings import setting
+
+# Without PPO's many updates noise hardly shrinks, and clipped noise pushes the mean off its target.
+LITTLE_NOISE = {"initial_action_std": 0.3}
+
+
+@dataclasses.dataclass(frozen=True)
+class ActorCriticConfig(LearningConfig):
+    """The settings that `algorithms.policy_gradient.PolicyGradient` reads."""
+
+    lambda_value: float = setting(
+        0.95, "Lambda of GAE and TD(lambda). Lower values trust the value network more.", **FRACTION
+    )
+    entropy_regularization: float = setting(
+        0.002, "Weight of the entropy bonus in the loss.", at_least=0
+    )
+    entropy_schedule: str | None = setting(
+        None,
+        "Schedule that replaces --entropy_regularization.",
+        rare=True,
+        replaces="entropy_regularization",
+    )
+    value_pred_loss_coef: float = setting(
+        0.5, "Weight of the value network's squared error in the loss.", at_least=0, rare=True
+    )
+    normalize_advantages: bool = setting(
+        True, "Scale each batch's advantages to mean 0 and standard deviation 1.", rare=True
+    )
+    initial_action_std: float | None = setting(
+        None,
+        "Initial standard deviation of continuous actions, as a share of half their range. "
+        "None gives 1.1 / sqrt(number of actions).",
+        above=0,
+        fixed=True,
+        rare=True,
+    )
+    train_sequence_length: int | None = setting(
+        None,
+        "Steps that gradients flow back through in an LSTM or Transformer. "
+        f"By default about {USUAL_TRAIN_LENGTH}.",
+        at_least=1,
+        rare=True,
+    )
+
+    @property
+    def subsequence_length(self) -> int | None:
+        return self.train_sequence_length

@@ -1,0 +1,38 @@
+"""The settings and defaults of `sac`."""
+
+import dataclasses
+
+from distrl.algorithms.settings.q_learning import (
+    CRITIC_DEFAULTS,
+    NOT_SHARED,
+    QConfig,
+)
+from distrl.config.algorithm_spec import AlgorithmSpec
+from distrl.config.settings import setting
+
+
+@dataclasses.dataclass(frozen=True)
+class SACConfig(QConfig):
+    """The settings that `algorithms.sac.SAC` reads."""
+
+    initial_temperature: float = setting(
+        0.2,
+        "Initial weight (alpha) of the entropy bonus, which is then learned.",
+        above=0,
+        fixed=True,
+    )
+    target_entropy: float | None = setting(
+        None, "Entropy that alpha is tuned to keep. By default minus the number of actions."
+    )
+    actor_update_period: int = setting(
+        1, "Critic updates for each update of the actor.", at_least=1, at_most=8
+    )
+
+    @property
+    def actor_period(self) -> int:
+        return self.actor_update_period
+
+
+SAC_SPEC = AlgorithmSpec(
+    "sac", "distrl.algorithms.sac:SAC", SACConfig, CRITIC_DEFAULTS, without=NOT_SHARED
+)

@@ -1,0 +1,26 @@
+"""Declares where an algorithm's data comes from, and how it is made into batches."""
+
+from typing import Literal, NamedTuple
+
+type ClockUnit = Literal["env_steps", "train_steps"]
+
+ACTORS = "actors"
+
+
+class DataSpec(NamedTuple):
+    """The learner takes each round from a source, and passes it through a buffer."""
+
+    # "actors", or a subclass of `core.source.Source` as a class or as "module:Class".
+    source: str | type = ACTORS
+    # "on_policy", "episodes", "replay", or likewise a subclass of `core.buffer.Buffer`.
+    buffer: str | type = "on_policy"
+    # Steps trained on for each step added. None means that a batch has the size of a round.
+    samples_per_step: float | None = None
+    warmup_steps: int = 0  # The steps that a replay buffer must hold before it is sampled.
+    priority_exponent: float = 0.0  # Alpha of prioritized replay. With 0, sampling is uniform.
+    importance_exponent: float = 0.0  # Beta, the exponent of its importance weights.
+
+    @property
+    def clock(self) -> ClockUnit:
+        """The count that schedules, checkpoints and plots follow. Only actors take env steps."""
+        return "env_steps" if self.source == ACTORS else "train_steps"

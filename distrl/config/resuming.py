@@ -1,0 +1,17 @@
+"""Refuses a change to a setting that is fixed for the whole of a run."""
+
+from distrl.errors import FatalError
+
+
+class SettingIsFixed(FatalError):
+    """A setting that cannot change mid-run was given another value."""
+
+
+def require_unchanged(trained_with: dict[str, str], wanted: dict[str, str]) -> None:
+    """Compares the fixed settings that a run has with any of them that are asked for now."""
+    for name, value in wanted.items():
+        if trained_with.get(name, value) != value:
+            raise SettingIsFixed(
+                f"--{name} cannot change mid-run: this run has {trained_with[name]}, not {value}. "
+                "Use another --root_dir for a new run."
+            )

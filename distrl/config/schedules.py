@@ -1,0 +1,67 @@
+"""Values that change with the env steps, written like `3e-4 * warmup(1e4) * linear(1, 0)`."""
+
+import dataclasses
+import math
+import re
+from typing import Self
+
+import numpy as np
+
+from distrl.errors import FatalError
+
+_FORMS = "a number, linear(FROM, TO[, STEPS]), piecewise(STEP:VALUE, ...) or warmup(STEPS)"
+
+type _Points = tuple[tuple[float, float], ...]  # Env steps and values. Level beyond both ends.
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """A product of factors, each of them straight lines between points."""
+
+    factors: tuple[_Points, ...]
+
+    @classmethod
+    def parse(cls, text: str, final_env_steps: int, flag: str = "") -> Self:
+        factors = []
+        for factor in text.split("*"):
+            try:
+                factors.append(_points("".join(factor.lower().split()), final_env_steps))
+            except ValueError:
+                raise FatalError(
+                    f"--{flag}: cannot read {factor.strip()!r}. Each factor is {_FORMS}, with "
+                    "rising steps and no negative value."
+                ) from None
+        return cls(tuple(factors))
+
+    def __call__(self, env_steps: int) -> float:
+        lines = map(np.transpose, self.factors)
+        return math.prod(float(np.interp(env_steps, steps, values)) for steps, values in lines)
+
+    @property
+    def ceiling(self) -> float:
+        """No value is above this."""
+        return math.prod(max(value for _, value in points) for points in self.factors)
+
+
+def _points(factor: str, final_env_steps: int) -> _Points:
+    call = re.fullmatch(r"(\w+)\((.*)\)", factor)
+    name, arguments = call.groups() if call else ("constant", factor)
+    if name == "piecewise":
+        pairs = (pair.split(":") for pair in arguments.split(","))
+        points = [(float(step), float(value)) for step, value in pairs]
+    else:
+        match name, [float(argument) for argument in arguments.split(",")]:
+            case "constant", [value]:
+                points = [(0, value)]
+            case "linear", [first, last]:
+                points = [(0, first), (final_env_steps, last)]
+            case "linear", [first, last, steps]:
+                points = [(0, first), (steps, last)]
+            case "warmup", [steps]:
+                points = [(0, 0), (steps, 1)]
+            case _:
+                raise ValueError(name)
+    table = np.array(points)
+    if not np.isfinite(table).all() or (table < 0).any() or (np.diff(table[:, 0]) <= 0).any():
+        raise ValueError(points)
+    return tuple(points)

@@ -1,0 +1,52 @@
+"""The interface of a buffer, which makes the rounds of a source into batches to train on."""
+
+import abc
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from distrl.core.algorithm import Algorithm
+from distrl.core.environment import Arrays
+from distrl.core.sequence_batch import SequenceBatch
+from distrl.core.source import Collected
+from distrl.core.train_state import TrainState
+
+type StoredRows = Iterable[tuple[int, np.ndarray]]  # Parts [N, bytes], with their first numbers.
+
+
+class Buffer(abc.ABC):
+    """In each iteration the learner calls `add` once, and then trains on each of `batches`."""
+
+    def __init__(self, algorithm: Algorithm, example: SequenceBatch) -> None:
+        """`example` is a round of zeros, with the shapes and types that each round has."""
+        self.config, self.round_example = algorithm.config, example
+        self.example = example  # Has the shapes and types of a batch.
+        # Rows [N, bytes] that the last `add` wants kept in the run folder. `restore` gets back the
+        # newest --replay_capacity steps of them, numbered from the start of the run.
+        self.new_rows: np.ndarray | None = None
+
+    @abc.abstractmethod
+    def add(self, data: Collected, iteration: int) -> None:
+        """Takes the round that follows `iteration` finished ones."""
+
+    @abc.abstractmethod
+    def batches(self, iteration: int) -> Iterator[SequenceBatch]:
+        """Yields a batch like `example` for each update of this iteration. There may be none."""
+
+    def update_priorities(self, metrics: Arrays) -> None:  # noqa: B027 - Optional.
+        """Takes the metrics of the update on the batch that was last yielded."""
+
+    def metrics(self) -> dict[str, float]:
+        """Returns scalars to log with this iteration."""
+        return {}
+
+    def save(self) -> Arrays:
+        """Returns what a checkpoint must hold beside `new_rows`. The arrays must not change."""
+        return {}
+
+    def restore(self, state: TrainState, rows: StoredRows) -> TrainState:
+        """Goes on from `state.buffer`, which `save` returned or which is empty in a new run.
+
+        Returns `state`, with a note if the run cannot go on exactly as it would have.
+        """
+        return state

@@ -1,0 +1,53 @@
+"""The interface of a source, which gives the learner its data one round at a time."""
+
+import abc
+from typing import NamedTuple
+
+from distrl.config.config import Config
+from distrl.core.environment import Arrays
+from distrl.core.rollout_summary import RolloutSummary
+from distrl.core.sequence_batch import SequenceBatch
+from distrl.core.train_state import TrainState
+from distrl.ops.moments import Moments
+
+
+class Collected(NamedTuple):
+    """One round of data. A source that steps no environment gives only the sequences."""
+
+    sequences: SequenceBatch  # [collect_sequence_length, num_envs, ...]
+    env_steps: int = 0  # The steps of real environments that the round took.
+    rollouts: tuple[RolloutSummary, ...] = ()  # One for each shard, in order.
+    # Statistics of the observations, in parts. If there are none, the learner computes them.
+    observations: tuple[Moments, ...] = ()
+    actors: tuple[str, ...] = ()  # The name of the actor that collected each shard.
+    unrepeatable: tuple[str, ...] = ()  # Why the same command might have given other data.
+
+
+class Source(abc.ABC):
+    """Actors are the usual source. An algorithm names another in its `DataSpec`.
+
+    For a run to repeat, a round must depend only on the settings, on the `TrainState` that `next`
+    is given, and on what `save` returned.
+    """
+
+    def __init__(self, config: Config, example: SequenceBatch) -> None:
+        """`example` is a round of zeros, with the shapes and types that each round must have."""
+        self.config, self.example = config, example
+
+    @abc.abstractmethod
+    def next(self, state: TrainState) -> Collected:
+        """Returns the round that follows `state.iteration` finished ones, waiting if it must."""
+
+    def publish(self, state: TrainState) -> None:  # noqa: B027 - Optional.
+        """Is offered the new weights, `state.policy`, after each iteration."""
+
+    def save(self) -> Arrays:
+        """Returns what a checkpoint must hold for the next round. The arrays must not change."""
+        return {}
+
+    def restore(self, saved: Arrays) -> None:  # noqa: B027 - Optional.
+        """Takes back what `save` returned, when a run resumes."""
+
+    def shards_by_actor(self) -> dict[str, int]:
+        """Returns the number of shards that each actor has, for `distrl status`."""
+        return {}

@@ -1,0 +1,115 @@
+"""Ordinary gymnasium environments, stepped one after another."""
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+
+from distrl.config.env_config import EnvConfig
+from distrl.core.environment import Arrays, Step
+from distrl.core.spaces import MASK, Leaves, Spaces
+from distrl.envs import conversion, factory, rendering, saving
+from distrl.envs.adapters import masks, py_environment
+from distrl.envs.robots import divergence
+from distrl.errors import FatalError
+
+
+class StockEnvironments:
+    def __init__(self, envs: list[gymnasium.Env], spaces: Spaces, tick: Callable[[], None]) -> None:
+        self._envs, self._spaces, self._tick = envs, spaces, tick
+        if len({id(env.unwrapped) for env in envs}) < len(envs):
+            raise FatalError(
+                "The factory returned one environment twice. Make a new one each time."
+            )
+        self._infos: list[Any] = [{}] * len(envs)
+        self._divergence = divergence.Watch(envs)
+
+    def reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> Leaves:
+        observations = []
+        for index in ids:
+            # Not for every episode: some simulators reload everything when given a seed.
+            seed = int(rng.integers(2**31)) if reseed else None
+            observation, self._infos[index] = conversion.reset(self._envs[index], seed=seed)
+            observations.append(observation)
+            self._tick()
+        return conversion.stacked(self._spaces.observation, observations)
+
+    def step(self, action: Leaves) -> Step:
+        results, tick = [], self._tick
+        actions = per_env(self._spaces.action.unflatten(action))
+        for env, each in zip(self._envs, actions, strict=True):
+            results.append(env.step(each))
+            tick()
+        try:
+            observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
+        except (TypeError, ValueError):
+            raise FatalError(conversion.OLD_STEP) from None
+        self._infos = list(infos)
+        return Step(
+            conversion.stacked(self._spaces.observation, observations),
+            _scalars(rewards, np.float64, "reward"),
+            _scalars(terminated, np.bool_, "terminated"),
+            _scalars(truncated, np.bool_, "truncated"),
+            conversion.numeric_info(infos) | self._divergence.info(),
+        )
+
+    def masks_in_info(self, ids: np.ndarray) -> list[Any]:
+        return [self._infos[index].get(MASK) for index in ids]
+
+    def masks_by_method(self, ids: np.ndarray) -> list[Any]:
+        return [self._envs[index].get_wrapper_attr(masks.METHOD)() for index in ids]
+
+    def save(self) -> Arrays:
+        return saving.save(self._envs)
+
+    def restore(self, state: Arrays) -> None:
+        saving.restore(self._envs, state)
+
+    def render(self) -> np.ndarray:
+        return rendering.checked(self._envs[0].render())
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+
+def unwrapped_limit(env: Any, config: EnvConfig) -> tuple[Any, int | None]:
+    """`env` without the wrappers whose work distrl does, and the time limit that they held."""
+    env = py_environment.adapted(env) if py_environment.is_one(env) else env
+    if not isinstance(env, gymnasium.Env):
+        raise factory.unsupported(config.env_name, type(env))
+    limits: list[int] = []
+    while isinstance(env, gymnasium.Wrapper) and type(env) in (
+        TimeLimit,
+        OrderEnforcing,
+        PassiveEnvChecker,
+    ):
+        limits += [env._max_episode_steps] if type(env) is TimeLimit else []
+        env = env.env
+    # One further in may count other steps than ours, so it stays unless it is to be replaced.
+    inner = env
+    while config.max_episode_steps and isinstance(inner, gymnasium.Wrapper):
+        if type(inner) is TimeLimit:
+            inner._max_episode_steps = sys.maxsize
+        inner = inner.env
+    return env, min(limits, default=None)
+
+
+def per_env(batch: Any) -> Iterable[Any]:
+    """From dicts and tuples of arrays [B, ...] to B of those dicts and tuples."""
+    if isinstance(batch, dict):
+        rows = zip(*map(per_env, batch.values()), strict=True)
+        return [dict(zip(batch, row, strict=True)) for row in rows]
+    if isinstance(batch, tuple):
+        return zip(*map(per_env, batch), strict=True)
+    return batch
+
+
+def _scalars(values: Sequence[Any], dtype: type, name: str) -> np.ndarray:
+    try:
+        return np.fromiter(values, dtype, len(values))
+    except (TypeError, ValueError):
+        raise FatalError(f"step() must return one number as {name}, not {values[0]!r}.") from None

@@ -1,0 +1,56 @@
+"""A few steps of one environment as a run begins, to see what it gives and whether it repeats."""
+
+import contextlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from distrl.core.environment import Task
+from distrl.core.spaces import Leaves, Readings
+from distrl.envs.checks import readings, wrappers
+from distrl.envs.checks.random_play import RandomPlay
+from distrl.errors import FatalError
+
+_MAX_STEPS, _MAX_SECS, _SAMPLED = 16, 0.5, 4
+
+
+class Trial(NamedTuple):
+    readings: Readings
+    unrepeatable: tuple[str, ...]  # Why the same seed may give other weights.
+
+
+def run(task: Task, seed: int, network: str | None, tick: Callable[[], None]) -> Trial:
+    if task.normalizing_wrapper:
+        raise FatalError(wrappers.objection_to(task.normalizing_wrapper, task.name))
+    of_actions = readings.of_actions(task.spaces.action)
+    if task.is_builtin:
+        return Trial(of_actions, ())
+    seen: list[Leaves] = []
+
+    def observe(observation: Leaves) -> None:
+        seen.append(tuple(map(np.copy, observation)))
+
+    def play(steps: int, secs: float, resets: int) -> list[bytes]:
+        seen.clear()
+        with contextlib.closing(task.make(range(1), tick)) as envs:
+            played, rng = (
+                RandomPlay(task, envs, 1, seed, tick, observe),
+                np.random.default_rng(seed),
+            )
+            digests = [played.step() for _ in range(steps) if played.secs < secs]
+            for _ in range(resets):  # Some entries, such as a goal, vary only between episodes.
+                observe(envs.reset(np.arange(1), rng))
+                tick()
+            return digests
+
+    first, leaves = play(_MAX_STEPS, _MAX_SECS, 0), task.spaces.observation.leaves
+    if any(leaf.low.dtype != np.float32 or len(leaf.shape) > 1 for leaf in leaves):
+        second = play(_SAMPLED, np.inf, _SAMPLED)  # Readings follow from it, and no clock may.
+    else:
+        second = play(_MAX_STEPS, _MAX_SECS, 0)
+    repeats = all(a == b for a, b in zip(first, second, strict=False))
+    samples = tuple(map(np.concatenate, zip(*seen, strict=True)))
+    reason = f"{task.name} gave different results for the same seed and actions."
+    found = readings.of_observations(task.spaces, samples, network)
+    return Trial(found | of_actions, () if repeats else (reason,))

@@ -1,0 +1,72 @@
+"""The file formats that run without TensorFlow: how each is written, and how it is run."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+import tensorflow as tf
+from tensorflow.lite.python.convert_phase import ConverterError
+
+from distrl.errors import FatalError
+from distrl.export.portable import Arrays, Portable
+
+_ONNX_OPSET = 17
+
+
+class Format(NamedTuple):
+    write: Callable[[Portable], bytes]
+    open: Callable[[bytes], Callable[[Arrays], Arrays]]
+    batch_size: int | None
+
+
+def _write_tflite(portable: Portable) -> bytes:
+    function = portable.function.get_concrete_function()
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module())
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+    try:
+        return converter.convert()
+    except ConverterError as error:
+        missing = re.findall(r"error: .*?'tf\.(\w+)'", str(error))
+        raise _lacks("TFLite", missing or ["an operation"]) from None
+
+
+def _open_tflite(model: bytes) -> Callable[[Arrays], Arrays]:
+    from ai_edge_litert.interpreter import Interpreter
+
+    run = Interpreter(model_content=model).get_signature_runner()
+    return lambda inputs: run(**inputs)
+
+
+def _write_onnx(portable: Portable) -> bytes:
+    import tf2onnx
+
+    specs = list(portable.inputs.values())
+    model, _ = tf2onnx.convert.from_function(portable.function, specs, _ONNX_OPSET)
+    known = tf2onnx.schemas.get_schema
+    if missing := [
+        n.op_type for n in model.graph.node if not known(n.op_type, _ONNX_OPSET, n.domain)
+    ]:
+        raise _lacks("ONNX", missing)
+    # In the order in which they are printed, and with one name for the batch axis.
+    model.graph.output.sort(key=lambda output: list(portable.outputs).index(output.name))
+    for each in (*model.graph.input, *model.graph.output):
+        each.type.tensor_type.shape.dim[0].dim_param = "batch"
+    return model.SerializeToString()
+
+
+def _open_onnx(model: bytes) -> Callable[[Arrays], Arrays]:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
+
+
+def _lacks(name: str, operations: list[str]) -> FatalError:
+    return FatalError(f"The policy uses {', '.join(sorted(set(operations)))}, which {name} lacks.")
+
+
+FORMATS = {
+    "tflite": Format(_write_tflite, _open_tflite, 1),  # Its delegates want fixed shapes.
+    "onnx": Format(_write_onnx, _open_onnx, None),
+}

@@ -1,0 +1,85 @@
+"""The replay buffer of off-policy algorithms, with uniform or prioritized sampling."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from distrl.core.algorithm import Algorithm
+from distrl.core.buffer import Buffer, StoredRows
+from distrl.core.environment import Arrays
+from distrl.core.randomness import Purpose, generator
+from distrl.core.sequence_batch import SequenceBatch
+from distrl.core.source import Collected
+from distrl.core.train_state import TrainState
+from distrl.monitoring import console
+from distrl.replay.row_store import RowStore
+
+
+class ReplayBuffer(Buffer):
+    """Stores each environment's sequence as a row, and samples a set amount for each round.
+
+    The samples, and their ratio to inserts, are thus the same whoever collects, and however fast.
+    """
+
+    def __init__(self, algorithm: Algorithm, example: SequenceBatch) -> None:
+        super().__init__(algorithm, example)
+        config, length = self.config, self.config.collect_sequence_length
+        self._spec, self._capacity = config.data, config.buffer_capacity
+        self._warmup_rows = min(self._spec.warmup_steps / length, self._capacity)
+        row_bytes, self._batch_rows = example.to_rows().shape[1], config.update_size // length
+        self._store = RowStore(self._capacity, row_bytes, self._spec.priority_exponent)
+        self._age: float | None = None  # Mean rounds since the last batch was collected.
+        zeros = np.zeros((self._batch_rows, row_bytes), np.uint8)
+        self.example = self._batch(zeros, np.ones(self._batch_rows))
+
+    def add(self, data: Collected, iteration: int) -> None:
+        self.new_rows = data.sequences.to_rows()
+        self._store.add(self._store.end, self.new_rows)
+
+    def batches(self, iteration: int) -> Iterator[SequenceBatch]:
+        if len(self._store) >= self._warmup_rows:
+            rng = generator(self.config.seed, Purpose.REPLAY, iteration)
+            yield from (self.sample(rng) for _ in range(self.config.updates_due(iteration)))
+
+    def sample(self, rng: np.random.Generator) -> SequenceBatch:
+        """Draws one batch with replacement. Its importance weights are at most 1."""
+        rows, self._sampled, chances = self._store.sample(rng, self._batch_rows)
+        num_envs = self.config.num_envs
+        self._age = self._store.end / num_envs - 1 - float(np.mean(self._sampled // num_envs))
+        return self._batch(rows, (chances.min() / chances) ** self._spec.importance_exponent)
+
+    def update_priorities(self, metrics: Arrays) -> None:
+        if self._spec.priority_exponent:
+            self._store.prioritize(self._sampled, metrics["priorities"])
+
+    def metrics(self) -> dict[str, float]:
+        age = {} if self._age is None else {"batch_age": self._age}
+        return age | {"replay_steps": self._steps(len(self._store))}
+
+    def save(self) -> Arrays:
+        return {"priorities": self._store.priorities.copy()}
+
+    def restore(self, state: TrainState, rows: StoredRows) -> TrainState:
+        saved = state.buffer.get("priorities", ())
+        for first, part in rows:
+            numbers = first + np.arange(len(part))
+            self._store.add(first, part, saved[numbers % len(saved)] if len(saved) else None)
+        self._store.end = state.rows_added
+        if len(self._store) < min(state.rows_added, self._capacity):
+            state = state.unrepeatable_because("A resume lacked some rows of replay.")
+        if state.iteration:
+            console.say(f"Replay resumes with {self._steps(len(self._store)):,} steps.")
+        if (missing := self._steps(self._warmup_rows) - self._steps(len(self._store))) > 0:
+            to_come = (self.config.final_iteration - state.iteration) * self.config.batch_size
+            too_late = ", which is past the budget: nothing will be trained" * (missing > to_come)
+            console.say(
+                f"Training starts after {missing:,} steps (--initial_collect_steps){too_late}."
+            )
+        return state
+
+    def _steps(self, rows: float) -> int:
+        return round(min(rows, self._capacity) * self.config.collect_sequence_length)
+
+    def _batch(self, rows: np.ndarray, weight: np.ndarray) -> SequenceBatch:
+        batch = self.round_example.from_rows(rows)
+        return batch._replace(weight=(weight.astype(np.float32)[None],))

@@ -1,0 +1,59 @@
+"""The run's side of the callbacks, which themselves run in the caller of `distrl.train`."""
+
+import logging
+import threading
+import uuid
+
+from distrl.errors import FatalError
+from distrl.storage import records
+from distrl.storage.files import Folder
+from distrl.storage.records import Record
+from distrl.system.channel import Channel, Message
+
+logger = logging.getLogger(__name__)
+
+_STOP = "stop.json"  # The event on which a callback last stopped the run.
+_REMINDER_SECS = 60.0
+
+
+class Callbacks:
+    def __init__(self, channel: Channel | None, folder: Folder) -> None:
+        """`channel` is None if there are no callbacks."""
+        self._channel, self._folder = channel, folder
+        self._lock = threading.Lock()  # Evaluations come from another thread.
+
+    def after_iteration(self, line: Record) -> tuple[Record, bool]:
+        """Their scalars, and whether the run ends here."""
+        reply = self._ask({"kind": "iteration", "metrics": line})
+        if event := reply.get("stopped_on"):
+            records.write_json(self._folder, _STOP, {"iteration": line["iteration"], "on": event})
+        return reply.get("scalars", {}), bool(event)
+
+    def after_evaluation(self, line: Record) -> Record:
+        """Their scalars. A stop comes with the next iteration's reply."""
+        return self._ask({"kind": "evaluation", "metrics": line}).get("scalars", {})
+
+    def still_stop_at(self, iteration: int) -> bool:
+        """Whether callbacks stopped the run there, and today's do so on the same event."""
+        stop = self._channel and records.read_json(self._folder, _STOP, iteration=int, on=dict)
+        if not stop or stop["iteration"] != iteration:
+            return False
+        return bool(self._ask(stop["on"], again=True)["stopped_on"])
+
+    def _ask(self, event: Message, *, again: bool = False) -> Message:
+        if not self._channel:
+            return {}
+        with self._lock:
+            # The reply to a learner that died waiting may still be on its way.
+            question = uuid.uuid4().hex
+            self._channel.send({"id": question, "event": event, "again": again})
+            while True:
+                try:
+                    reply = self._channel.receive(_REMINDER_SECS)
+                except EOFError:
+                    raise FatalError("The process that called distrl.train has ended.") from None
+                if reply is None:
+                    kind, env_steps = event["kind"], event["metrics"]["env_steps"]
+                    logger.warning("Waiting for callbacks: the %s at %d steps.", kind, env_steps)
+                elif reply["id"] == question:
+                    return reply

@@ -1,0 +1,134 @@
+"""Several learners that make one update together, each from the sequences of its own shards.
+
+The chief runs the run. It hands each follower its sequences, and checks its variables afterwards.
+"""
+
+import functools
+from typing import Any, NoReturn
+
+import numpy as np
+import tensorflow as tf
+
+from distrl.cluster.learner_group import LearnerGroup
+from distrl.core import space_codec
+from distrl.core.algorithm import Algorithm
+from distrl.core.environment import Arrays
+from distrl.core.policy import NamedVariables
+from distrl.core.sequence_batch import SequenceBatch
+from distrl.core.source import Collected
+from distrl.core.spaces import Spaces
+from distrl.core.train_state import TrainState, sha256
+from distrl.errors import FatalError
+from distrl.learner.trainer import Trained, Trainer
+from distrl.learner.update import Update
+from distrl.ops.loops import map_structure
+from distrl.ops.moments import Moments
+
+
+class MemberUpdate(Update):
+    """Each replica is a process that holds only its part of the batch."""
+
+    def __init__(
+        self, algorithm: Algorithm, strategy: tf.distribute.Strategy, whole: SequenceBatch
+    ) -> None:
+        """`whole` gives the shapes of the whole batch."""
+        algorithm.pooled = lambda value: tf.distribute.get_replica_context().all_reduce(
+            "MEAN", value
+        )
+        self.example = _parts(whole, strategy.num_replicas_in_sync)[0]
+        super().__init__(algorithm, strategy, self.example)
+
+    def randomness(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each learner has an order of its own, of the samples that it holds."""
+        learners = self._config.num_learners
+        orders, seeds = self._shuffled(number, parts=learners)
+        return orders.reshape(len(seeds), learners, self._minibatches, -1).swapaxes(1, 2), seeds
+
+    def _compiled(self, function: Any) -> Any:
+        # `prepare` pools its statistics, and XLA cannot hold an all-reduce.
+        return function if function == self._algorithm.prepare else super()._compiled(function)
+
+
+class _ChiefUpdate(MemberUpdate):
+    learners: LearnerGroup
+
+    def __call__(self, batch: SequenceBatch, number: int, clock: int) -> Arrays:
+        parts = _parts(batch.as_arrays(), len(self.learners.ports))
+        for rank in self.learners.followers:
+            self.learners.send(rank, parts[rank].columns() | {"position": [number, clock]})
+        return super().__call__(parts[0], number, clock)
+
+
+class Chief(Trainer):
+    """The trainer of rank 0. Each follower runs `follow` in step with it."""
+
+    def __init__(self, learners: LearnerGroup, *arguments: Any) -> None:
+        """The other arguments are those of `Trainer`."""
+        super().__init__(*arguments)
+        self._learners, self._has_begun = learners, False
+
+    @functools.cached_property
+    def update(self) -> Update:
+        update = _ChiefUpdate(self.algorithm, self._strategy, self.buffer.example)
+        update.learners = self._learners
+        return update
+
+    def _learn(self, before: TrainState) -> tuple[Arrays, int]:
+        if not self._has_begun:  # Only the chief has read the checkpoint or the warm start.
+            self._has_begun = True
+            for rank in self._learners.followers:
+                self._learners.send(rank, self._variables.read())
+        return super()._learn(before)
+
+    def train(self, before: TrainState, data: Collected) -> Trained:
+        trained = super().train(before, data)
+        after = trained.train_state
+        for rank in self._learners.followers:
+            self._learners.send(rank, after.observations._asdict())
+        digest = sha256(after.variables)
+        for rank in self._learners.followers:
+            if self._learners.receive(rank)["digest"].tobytes() != digest:
+                raise FatalError(
+                    f"Learner {rank} has other weights than the chief after iteration "
+                    f"{after.iteration}, which is discarded. An algorithm may change a variable "
+                    "only by gradients, or by what has passed through `pooled`."
+                )
+        return trained
+
+
+def announce(learners: LearnerGroup, spaces: Spaces, frame_stack: int) -> None:
+    """Tells the followers what to build their networks for, so that they make no environment."""
+    for rank in learners.followers:
+        learners.send(rank, space_codec.encode(spaces) | {"frame_stack": frame_stack})
+
+
+def announced(learners: LearnerGroup) -> tuple[Spaces, int]:
+    """Waits for the spaces and the number of stacked frames that the chief announces."""
+    arrays = learners.receive(0)
+    return space_codec.decode(arrays), int(arrays["frame_stack"])
+
+
+def follow(
+    learners: LearnerGroup,
+    algorithm: Algorithm,
+    strategy: tf.distribute.Strategy,
+    whole: SequenceBatch,
+) -> NoReturn:
+    """Takes part in each update of the chief. `whole` gives the shapes of the whole batch."""
+    variables = NamedVariables(algorithm.variables)
+    update = MemberUpdate(algorithm, strategy, whole)
+    variables.assign(learners.receive(0))
+    while True:
+        columns = learners.receive(0)
+        metrics = update(update.example.with_columns(columns), *columns["position"].tolist())
+        moments = learners.receive(0)
+        algorithm.after_update(Moments(int(moments.pop("size")), **moments), metrics)
+        learners.send(0, {"digest": np.frombuffer(sha256(variables.read()), np.uint8)})
+
+
+def _parts(batch: SequenceBatch, count: int) -> list[SequenceBatch]:
+    """Equal runs of environments, and so of shards."""
+    return [
+        map_structure(lambda column, i=i: np.split(column, count, axis=1)[i], batch)
+        for i in range(count)
+    ]

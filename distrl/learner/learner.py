@@ -1,0 +1,175 @@
+"""The learner: orders rounds, trains on them, and triggers everything else."""
+
+import copy
+import dataclasses
+import logging
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from distrl.acting import scores
+from distrl.cluster.worker_registry import WorkerRegistry
+from distrl.config.config import Config
+from distrl.core.environment import DIVERGED
+from distrl.core.source import Source
+from distrl.core.train_state import TrainState
+from distrl.learner.activity import Activity
+from distrl.learner.callbacks import Callbacks
+from distrl.learner.eval_scheduler import EvalScheduler
+from distrl.learner.run_writer import RunWriter
+from distrl.learner.sources.rounds import Rounds
+from distrl.learner.trainer import Trainer
+from distrl.storage.records import Record
+
+logger = logging.getLogger(__name__)
+
+_MIN_EPISODES = 20  # For --stop_at_return, so that a few lucky ones do not end a run.
+_EVALUATIONS, _MOST_ITERATIONS_BETWEEN = 10, 500  # In a run with no --eval_interval.
+_USUAL_EPISODE_STEPS = 1_000
+
+
+@dataclasses.dataclass
+class Learner:
+    config: Config
+    trainer: Trainer
+    registry: WorkerRegistry
+    source: Source
+    scheduler: EvalScheduler
+    writer: RunWriter
+    wall_secs: Callable[[], float]
+    callbacks: Callbacks
+    device: str  # The kind that it trains on.
+    _has_diverged: bool = False
+
+    def run(self, untrained: TrainState | None, train_state: TrainState) -> Record:
+        """Trains from `train_state` to the end of the budget or a stop, and returns the result.
+
+        `untrained` is where the run began, if that can still be had.
+        """
+        self._activity = Activity(self.config.batch_size // self.config.num_shards)
+        self.registry.status = self._status
+        stopped_by = self._reason_to_stop(
+            train_state, self.callbacks.still_stop_at(train_state.iteration)
+        )
+        # Either may have been waiting its turn when an earlier learner stopped.
+        if train_state.iteration and untrained:
+            self._export_and_evaluate(untrained, export=False, final=False)
+        self._export_and_evaluate(train_state, export=True, final=bool(stopped_by))
+        self.trainer.update  # noqa: B018 - Traced while the actors collect the first round.
+        rounds = Rounds(self.source)
+        while not stopped_by:
+            train_state, stopped_by = self._iterate(train_state, rounds)
+        self.writer.flush(checkpoint=True)
+        self.scheduler.finish()
+        self.writer.flush()
+        return self._result(train_state, stopped_by)
+
+    def _iterate(self, before: TrainState, rounds: Rounds) -> tuple[TrainState, str | None]:
+        """Also returns why the run ends here, if it does."""
+        started = time.perf_counter()
+        data = rounds.after(before)
+        collected = time.perf_counter()
+        train_state, scalars, histograms = self.trainer.train(before, data)
+        self.source.publish(train_state)
+
+        for reason in data.unrepeatable:
+            if reason not in train_state.unrepeatable:
+                logger.warning("%s", reason)
+                train_state = train_state.unrepeatable_because(reason)
+        if f"info/{DIVERGED}" in scalars and not self._has_diverged:
+            self._has_diverged = True
+            logger.warning(
+                "A simulation diverged in iteration %d. Such a step cuts its episode, and its "
+                "reward and observation are dropped; info/%s marks those iterations. Try a "
+                "smaller timestep.",
+                train_state.iteration,
+                DIVERGED,
+            )
+        train_state = copy.replace(
+            train_state, source=self.source.save(), wall_secs=self.wall_secs()
+        )
+        line = {
+            "iteration": train_state.iteration,
+            "env_steps": train_state.env_steps,
+            "train_steps": train_state.train_steps,
+            "wall_secs": round(train_state.wall_secs, 4),
+            **scalars,
+            "wait_secs": round(collected - started, 6),
+            "compute_secs": round(time.perf_counter() - collected, 6),
+        }
+        own, asked_to_stop = self.callbacks.after_iteration(line)
+        stopped_by = self._reason_to_stop(train_state, asked_to_stop)
+        last, interval = bool(stopped_by), self.config.summary_interval
+        summary = own if interval else {}  # A callback may give a scalar only now and then.
+        if interval and (self._due(train_state, interval) or train_state.iteration == 1 or last):
+            summary = line | own | histograms
+        self.writer.add_iteration(train_state, line | own, summary, self.trainer.buffer.new_rows)
+        export = last or self._due(train_state, self.config.policy_save_interval)
+        self._export_and_evaluate(train_state, export=export, final=last)
+        self._activity.add(line, list(data.actors))
+        return train_state, stopped_by
+
+    def _reason_to_stop(self, train_state: TrainState, asked_by_callback: bool) -> str | None:
+        if (goal := self.config.stop_at_return) is not None:
+            returns = self._scored_episodes(train_state)[:, 0]
+            if len(returns) >= _MIN_EPISODES and returns.mean() >= goal:
+                return "stop_at_return"
+        if asked_by_callback:
+            return "callback"
+        return "budget" if train_state.iteration >= self.config.final_iteration else None
+
+    def _export_and_evaluate(self, train_state: TrainState, *, export: bool, final: bool) -> None:
+        """Evaluates the untrained policy, the final one, and others by interval, each once."""
+        config, iteration = self.config, train_state.iteration
+        if export:
+            self.scheduler.export(train_state, final=final)
+        due = iteration == 0 or final or self._evaluation_is_due(train_state)
+        if due and config.eval_interval != 0 and iteration not in self.writer.evaluations:
+            self.scheduler.evaluate(train_state, config.eval_episodes, final=final)
+
+    def _evaluation_is_due(self, train_state: TrainState) -> bool:
+        """With no interval, at each tenth of the budget, but never for more steps than training."""
+        config = self.config
+        if config.eval_interval is not None:
+            return self._due(train_state, config.eval_interval)
+        period = min(-(-config.final_iteration // _EVALUATIONS), _MOST_ITERATIONS_BETWEEN)
+        if train_state.iteration % period:
+            return False
+        lengths = self._scored_episodes(train_state)[:, 1]
+        length = lengths.mean() if len(lengths) else _USUAL_EPISODE_STEPS
+        periods = math.ceil(config.eval_episodes * length / (period * config.batch_size))
+        return train_state.iteration % (period * periods) == 0
+
+    def _scored_episodes(self, train_state: TrainState) -> np.ndarray:
+        return train_state.recent_episodes[scores.counted(train_state, self.config.num_envs)]
+
+    def _due(self, train_state: TrainState, interval: int) -> bool:
+        """Whether the last iteration passed a multiple of `interval` train steps."""
+        return bool(interval) and train_state.train_steps % interval < train_state.new_train_steps
+
+    def _status(self) -> dict[str, Any]:
+        evaluators = [each.name for each in self.registry.workers("evaluator")]
+        return self._activity.status(self.source.shards_by_actor(), evaluators)
+
+    def _result(self, train_state: TrainState, stopped_by: str) -> Record:
+        wall_secs = self.wall_secs()
+        evaluation = self.writer.evaluations.get(train_state.iteration, {})
+        return {
+            "iteration": train_state.iteration,
+            "env_steps": train_state.env_steps,
+            "train_steps": train_state.train_steps,
+            "wall_secs": round(wall_secs, 3),
+            "env_steps_per_sec": round(train_state.env_steps / wall_secs, 1),
+            "stopped_by": stopped_by,
+            "train_return": scores.metrics(train_state, [], self.config.num_envs)["train_return"],
+            "eval_return": evaluation.get("eval_return"),
+            "weights_sha256": train_state.weights_sha256,
+            "exactly_repeatable": not train_state.unrepeatable,
+            "not_repeatable_because": list(train_state.unrepeatable),
+            "platform": train_state.platform,
+            "learner_device": self.device,
+            "shard_rounds_by_actor": dict(sorted(self._activity.answers_by_actor.items())),
+        }

@@ -1,0 +1,36 @@
+"""A copy of a network that follows it slowly."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from distrl.ops.variables import is_trained, update
+
+
+class TargetNetwork:
+    def __init__(
+        self, name: str, source: Any, make: Callable[[str], Any], tau: float, period: int
+    ) -> None:
+        """`make` builds a network like `source` under a name. Both list their `variables`.
+
+        On every `period`-th call of `update`, it moves the share `tau` of the way to `source`.
+        """
+        self.network = make(name)
+        self._pairs = list(zip(self.network.variables, source.variables, strict=True))
+        for ours, theirs in self._pairs:
+            ours.assign(theirs)
+        self._tau, self._period = tau, period
+        self._waited = tf.Variable(0.0, name=f"{name}/waited")
+        self.variables = [*self.network.variables, self._waited]
+
+    def update(self) -> None:
+        """Call after each update of the source."""
+        tau = self._tau
+        if self._period > 1:
+            due = self._waited + 1 >= self._period
+            self._waited.assign(tf.where(due, 0.0, self._waited + 1))
+            tau = tf.where(due, tau, 0.0)
+        for ours, theirs in self._pairs:
+            if is_trained(theirs):
+                update(ours, ours + tau * (theirs - ours))

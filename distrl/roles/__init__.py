@@ -1,1 +1,0 @@
-"""The replay, learner, actor and evaluator roles, the same for every algorithm."""

@@ -1,0 +1,42 @@
+"""Brings what earlier releases stored up to the newest format."""
+
+from typing import Any
+
+import numpy as np
+
+from distrl.core.environment import Arrays
+
+# Settings that earlier formats lack, with the values that their runs had.
+IMPLIED: dict[str, Any] = {
+    "network": "mlp",
+    "activation": "tanh",
+    "initializer": "orthogonal",
+    "optimizer": "adam",
+    "preset": None,
+    "observation_cutoff": None,
+    "normalize_rewards": False,
+}
+_IMPLIED_FOR_PPO = {"value_lambda": None, "discount_schedule": None, "advantage_floor": 0.0}
+_IMPLIED_FOR_REPLAY = {"decay_learning_rate": False}
+
+
+def upgraded(saved: dict[str, Any], version: int) -> dict[str, Any]:
+    """Returns the settings of a config.json of format `version`, as the newest format has them."""
+    if version >= 4:
+        return saved
+    for_ppo = _IMPLIED_FOR_PPO if "use_gae" in saved else {}
+    for_replay = _IMPLIED_FOR_REPLAY if "samples_per_insert" in saved else {}
+    implied = IMPLIED | for_ppo | for_replay
+    return saved | {name: value for name, value in implied.items() if name not in saved}
+
+
+def with_environments(
+    episodes: np.ndarray, info: Arrays, num_envs: int
+) -> tuple[np.ndarray, Arrays]:
+    """Assigns the recent episodes [N, 2] of a checkpoint before format 3 to environments in turn.
+
+    Returns the episodes [N, 3], and each `info` entry padded at its start to [N].
+    """
+    count = len(episodes)
+    padded = {name: np.append(np.full(count, np.nan), x)[len(x) :] for name, x in info.items()}
+    return np.column_stack([episodes, np.arange(count) % num_envs]), padded

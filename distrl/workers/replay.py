@@ -1,0 +1,48 @@
+"""The replay role: hosts the tables until the run ends."""
+
+import contextlib
+import logging
+import time
+
+from distrl.cluster import replay_spec
+from distrl.cluster.announcement_watch import AnnouncementWatch
+from distrl.cluster.replay_spec import ReplaySpec
+from distrl.config.cluster_config import ClusterConfig
+from distrl.errors import FatalError
+from distrl.replay import server
+from distrl.replay.connection import connect
+
+logger = logging.getLogger(__name__)
+
+_LINGER_SECS = 2.0  # For workers that have yet to read that the run is over.
+
+
+def serve(network: ClusterConfig, tables: ReplaySpec = ()) -> None:
+    """Needs no settings of the run: it starts over with the tables that the learner asks for."""
+    logger.info("Serving replay on port %d.", network.port)
+    wanted: ReplaySpec | None = tables
+    while wanted is not None:
+        with (
+            server.serve(replay_spec.all_tables(wanted), network) as address,
+            connect(network, own_server=address) as connection,
+            contextlib.closing(
+                AnnouncementWatch(connection, network.connect_timeout_secs)
+            ) as watch,
+        ):
+            wanted = _follow(watch, wanted)
+    logger.info("The run has ended.")
+
+
+def _follow(watch: AnnouncementWatch, served: ReplaySpec) -> ReplaySpec | None:
+    """Returns other tables to serve, or None once the run is over."""
+    watch.hurried = False
+    while True:
+        announcement = watch.read()
+        if announcement.ended:
+            if watch.silent_secs > _LINGER_SECS:
+                if announcement.error:
+                    raise FatalError(f"The run has failed: {announcement.error}")
+                return None
+        elif (wanted := replay_spec.from_json(announcement.tables)) != served:
+            return wanted
+        time.sleep(0.1)
