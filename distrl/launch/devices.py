@@ -12,8 +12,7 @@ from tensorflow.python.distribute import collective_all_reduce_strategy
 from tensorflow.python.eager import context
 
 from distrl.cluster.learner_group import LearnerGroup
-from distrl.config.config import Config
-from distrl.config.config_checks import check_replicas
+from distrl.config.config import Config, check_replicas
 from distrl.errors import DistrlError, FatalError
 from distrl.replay.security import same_user
 from distrl.replay.service import private_port
