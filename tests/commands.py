@@ -12,9 +12,12 @@ import time
 import psutil
 import pytest
 
+from tests.forking import Forked
+
 REPOSITORY = pathlib.Path(__file__).parent.parent
 STOCK_PYTHON = REPOSITORY / ".venv-stock/bin/python"  # With TensorFlow 2.15 and its libraries.
 DEADLINE_SECS = 180
+_NEED_TENSORFLOW = {"train", "learner", "actor", "evaluator", "eval", "check", "export"}
 
 
 def wait_for(condition, what, secs=DEADLINE_SECS):
@@ -72,16 +75,21 @@ def listening_ports(host):
 
 
 class Running:
-    def __init__(self, command, folder, number):
+    def __init__(self, launcher, arguments, folder, number):
+        """`launcher` is the command line up to the arguments, or None to fork the command."""
         self._out, self._err = folder / f"{number}.out", folder / f"{number}.err"
         path = os.pathsep.join(filter(None, [str(REPOSITORY), os.environ.get("PYTHONPATH")]))
+        environment = os.environ | {"PYTHONPATH": path}
         with self._out.open("w") as out, self._err.open("w") as err:
+            if launcher is None:
+                self.process = Forked(arguments, self._out, self._err, folder, environment)
+                return
             self.process = subprocess.Popen(
-                command,
+                [*launcher, *arguments],
                 stdout=out,
                 stderr=err,
                 cwd=folder,
-                env=os.environ | {"PYTHONPATH": path},
+                env=environment,
                 start_new_session=True,
             )
 
@@ -142,9 +150,12 @@ class Commands:
             running.signal(signal.SIGKILL)
             running.process.wait()
 
-    def start(self, *arguments, module="distrl", prefix=()):
-        command = [*prefix, sys.executable, "-m", module, *map(str, arguments)]
-        self._started.append(Running(command, self.folder, len(self._started)))
+    def start(self, *arguments, module="distrl", prefix=(), fresh=False):
+        """With `fresh`, the command starts in a new interpreter and does its own imports."""
+        forks = module == "distrl" and arguments[0] in _NEED_TENSORFLOW and not (prefix or fresh)
+        launcher = None if forks else [*prefix, sys.executable, "-m", module]
+        arguments = list(map(str, arguments))
+        self._started.append(Running(launcher, arguments, self.folder, len(self._started)))
         return self._started[-1]
 
     def start_train(self, *flags, **options):

@@ -28,6 +28,14 @@ def state_folder(tmp_path_factory):
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """Lets a process load an XLA program that another of the same worker has compiled."""
+    os.environ["TF_XLA_FLAGS"] = (
+        f"--tf_xla_persistent_cache_directory={tmp_path_factory.mktemp('xla')}"
+    )
+
+
 @pytest.fixture
 def distrl(tmp_path):
     """Runs the real commands, with a run folder at `distrl.root`."""
@@ -47,5 +55,5 @@ def network():
 def finished_run(tmp_path_factory):
     """A short, undisturbed run on the batched simulator. Tests must not change it."""
     with Commands(tmp_path_factory.mktemp("finished")) as commands:
-        commands.first = commands.train(*Commands.HOPPER, "--num_actors=2")
+        commands.first = commands.train(*Commands.HOPPER, "--num_actors=2", fresh=True)
         yield commands
