@@ -1,1 +1,1 @@
-"""Everything that touches gymnasium or MuJoCo."""
+"""Loads, adapts and checks environments. All use of gymnasium and MuJoCo is in this package."""

@@ -1,4 +1,4 @@
-"""Turns gymnasium's spaces, observations and infos into distrl's arrays."""
+"""Converts gymnasium's spaces, observations and infos into distrl's spaces and arrays."""
 
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ from distrl.core.environment import Arrays
 from distrl.core.spaces import ActionSpace, Box, Discrete, Leaf, Leaves, Path, Space, Spaces
 from distrl.errors import FatalError
 
-_NUMBERS = (float, int, np.number, np.bool_, numbers.Real)  # The quickest tests come first.
+_NUMBERS = (float, int, np.number, np.bool_, numbers.Real)  # Fastest checks first.
 OLD_STEP = (
     "step() must return (observation, reward, terminated, truncated, info). Four values are the "
     "old gym API: port the environment to gymnasium."
@@ -19,6 +19,7 @@ OLD_STEP = (
 
 
 def spaces_of(observation: Any, action: Any) -> Spaces:
+    """Converts gymnasium's observation and action spaces. Raises if either is unsupported."""
     return Spaces(
         Space(_structure(observation, "observation")), ActionSpace(_structure(action, "action"))
     )
@@ -46,7 +47,7 @@ def _structure(space: Any, name: str) -> Any:
 
 
 def _plain(key: Any, name: str) -> Any:
-    """A key that equals `key`, and that an export can hold as text."""
+    """Returns a Dict key as a plain str, int or tuple, which an export can store as text."""
     if isinstance(key, tuple):
         return tuple(_plain(part, name) for part in key)
     if isinstance(key, str):
@@ -60,7 +61,7 @@ def _plain(key: Any, name: str) -> Any:
 
 
 def inferred_space(observation: Any, count: int) -> gym.Space:
-    """The widest space of which `observation` holds `count` values."""
+    """Returns the widest space for the shapes and dtypes of an observation batch [count, ...]."""
     if isinstance(observation, dict):
         return gym.Dict([(key, inferred_space(part, count)) for key, part in observation.items()])
     if isinstance(observation, tuple):
@@ -80,6 +81,7 @@ def inferred_space(observation: Any, count: int) -> gym.Space:
 
 
 def reset(env: Any, **arguments: Any) -> tuple[Any, Any]:
+    """Returns `env.reset(**arguments)`. Raises `FatalError` if `env` has the old gym API."""
     try:
         result = env.reset(**arguments)
     except TypeError as error:
@@ -98,7 +100,7 @@ def reset(env: Any, **arguments: Any) -> tuple[Any, Any]:
 
 
 def column(value: Any, count: int, dtype: type, name: str) -> np.ndarray:
-    """A new array [count], from one such or from a number that holds for all."""
+    """Returns `value` as a new array [count]. A scalar is repeated, and other shapes raise."""
     array: np.ndarray = np.array(value, dtype)
     if array.shape == (count,):
         return array
@@ -111,12 +113,13 @@ def column(value: Any, count: int, dtype: type, name: str) -> np.ndarray:
 
 
 def stacked(space: Space, observations: Sequence[Any]) -> Leaves:
-    """New arrays [B, ...], from the observations of B environments."""
+    """Stacks the observations of B environments into one new array [B, ...] for each leaf."""
     pairs = zip(space.paths, space.leaves, strict=True)
     return tuple([stacked_leaf(path, leaf, observations) for path, leaf in pairs])
 
 
 def stacked_leaf(path: Path, leaf: Leaf, observations: Sequence[Any]) -> np.ndarray:
+    """Stacks the leaf at `path` of B observations into [B, ...]. Checks its shape and dtype."""
     parts = observations
     try:
         for key in path:
@@ -133,7 +136,7 @@ def stacked_leaf(path: Path, leaf: Leaf, observations: Sequence[Any]) -> np.ndar
 
 
 def copied(space: Space, observation: Any, count: int) -> Leaves:
-    """New arrays [count, ...], from an observation that is already batched."""
+    """Copies an observation that is already batched into one array [count, ...] for each leaf."""
     leaves = []
     for path, leaf in zip(space.paths, space.leaves, strict=True):
         part = observation
@@ -177,7 +180,7 @@ def _name(path: Path) -> str:
 
 
 def numeric_info(infos: Sequence[Any]) -> Arrays:
-    """The scalars in B environments' infos, each [B], with NaN where one has none."""
+    """Returns the scalars in B environments' infos as arrays [B], with NaN for missing ones."""
     columns: dict[str, list[Any]] = {}
     for row, info in enumerate(infos):
         if info and isinstance(info, dict):
@@ -197,7 +200,7 @@ def _gather(info: Any, prefix: str, row: int, count: int, columns: dict[str, lis
 
 
 def robots_info(info: Mapping[Any, Any], count: int, prefix: str = "") -> Arrays:
-    """Named arrays [count], from a `BatchedTask`'s info. Text and other objects are left out."""
+    """Returns the numbers in a `BatchedTask`'s info as arrays [count], and drops other values."""
     columns: Arrays = {}
     for key, value in info.items():
         if isinstance(value, Mapping):
@@ -208,7 +211,10 @@ def robots_info(info: Mapping[Any, Any], count: int, prefix: str = "") -> Arrays
 
 
 def batched_info(info: Mapping[Any, Any], count: int, prefix: str = "") -> Iterator[Any]:
-    """Named arrays [count], from a vector environment's info, where `_key` says who gave `key`."""
+    """Yields (name, array [count]) for each numeric entry of a vector environment's info.
+
+    Gymnasium's mask `info["_key"]` marks the environments that reported `key`. The rest get NaN.
+    """
     for key, value in info.items():
         if key in ("final_obs", "final_info"):
             continue

@@ -1,4 +1,4 @@
-"""Calls what `--env_name` names, with the arguments that it takes."""
+"""Constructs the environment that `--env_name` names, and checks its arguments first."""
 
 import contextlib
 import copy
@@ -38,11 +38,11 @@ class EnvConstructor:
             self._kwargs["render_mode"] = "rgb_array"
         own = self._kwargs.copy()
         if isinstance(source, EnvSpec):
-            own.pop("max_episode_steps", None)  # gymnasium.make takes this one itself.
+            own.pop("max_episode_steps", None)  # gymnasium.make consumes this argument.
         check_arguments(config.env_name, creator, registered | own, _SUPPLIED)
 
     def __call__(self, indices: range) -> Any:
-        """One environment for the first of `indices`, or one for them all if it `takes_count`."""
+        """Makes the environment `indices[0]`, or a batch of all `indices` if `takes_count`."""
         kwargs = copy.deepcopy(self._kwargs)
         if self.takes_index:
             kwargs["env_index"] = indices[0]
@@ -62,6 +62,10 @@ class EnvConstructor:
 def check_arguments(
     name: str, creator: Callable, kwargs: dict[str, Any], supplied: Iterable[str]
 ) -> None:
+    """Raises `FatalError` if `kwargs` has an argument unknown to `creator` or lacks a required one.
+
+    `supplied` names the arguments that distrl passes itself, which `kwargs` need not hold.
+    """
     parameters = _parameters_of(creator)
     named = {
         key: each
@@ -82,7 +86,7 @@ def check_arguments(
 
 @contextlib.contextmanager
 def blaming_arguments(config: EnvConfig) -> Iterator[None]:
-    """Words the errors that a bad value in `--env_kwargs` usually causes as one line."""
+    """Turns the exceptions that a bad `--env_kwargs` value usually causes into one-line errors."""
     try:
         yield
     except (
@@ -93,9 +97,9 @@ def blaming_arguments(config: EnvConfig) -> Iterator[None]:
         OSError,
         gymnasium.error.Error,
     ) as e:
-        passing = isinstance(e, ConnectionError | TimeoutError)
+        is_transient = isinstance(e, ConnectionError | TimeoutError)
         if (
-            passing
+            is_transient
             or not config.env_kwargs
             or isinstance(e, gymnasium.error.DependencyNotInstalled)
         ):
@@ -112,6 +116,7 @@ def blaming_arguments(config: EnvConfig) -> Iterator[None]:
 
 
 def unsupported(name: str, found: type) -> FatalError:
+    """Returns the error for an environment of the type `found`, which distrl cannot run."""
     if any(base.__module__ == "gym.core" for base in found.__mro__):
         return FatalError(f"{name} is written for the old gym API. Port it to gymnasium.")
     return FatalError(
@@ -136,7 +141,7 @@ def _needing_packages(name: str) -> Iterator[None]:
 
 
 def _creator_of(source: EnvSpec | Callable) -> tuple[Any, dict[str, Any]]:
-    """What is called in the end, and the arguments registered for it."""
+    """Returns the function or class that makes the environment, and its registered arguments."""
     if not isinstance(source, EnvSpec):
         return source, {}
     entry = source.entry_point

@@ -29,7 +29,7 @@ from distrl.envs.robots.batched import BatchedEnvironments, BatchedTask
 from distrl.errors import FatalError
 from distrl.system import handover, importing
 
-_PROBED = 2  # Environments in a trial batch. One would hide a missing batch dimension.
+_PROBED = 2  # The size of a probe batch. A size of 1 would hide a missing batch dimension.
 
 type Tick = Callable[[], None]
 
@@ -37,15 +37,17 @@ type Tick = Callable[[], None]
 def load(
     config: EnvConfig, *, stock: bool = False, render: bool = False, free: range = range(_PROBED)
 ) -> Task:
-    """Makes one environment to learn its spaces. `stock` rules out distrl's faster equivalents.
+    """Returns the `Task` that `config` names, after making a probe environment to learn its spaces.
 
-    `free` are indices that no other process has open, for a factory that `takes_index`.
+    `stock` rules out distrl's batched versions of CartPole and the MuJoCo tasks. `render` prepares
+    the environments for video. If the constructor takes `env_index`, the probe gets its indices
+    from `free`, which no other process may have open.
     """
     if module := config.env_name.rpartition(":")[0]:
-        # An AsyncVectorEnv's workers may come from a fork server, and need what this registers.
+        # AsyncVectorEnv workers may start from a fork server, and need the module's registrations.
         multiprocessing.set_forkserver_preload(["__main__", module])
     source = resolve(config.env_name)
-    # Left alone, MuJoCo prints its warnings and writes a log into the working directory.
+    # By default, MuJoCo prints its warnings and writes a log into the working directory.
     mujoco.set_mju_user_warning(logging.getLogger("mujoco").warning)
     if isinstance(source, EnvSpec) and atari.is_game(source, config):
         return atari.load(source, config, render)
@@ -69,17 +71,20 @@ def load(
 
 
 def takes_index(config: EnvConfig) -> bool:
-    """Whether each environment is told its index, and so may hold a port or licence for it."""
+    """Returns True if the constructor takes `env_index`.
+
+    Such an environment may hold a port or a licence that belongs to its index.
+    """
     source = resolve(config.env_name)
     is_game = isinstance(source, EnvSpec) and atari.is_game(source, config)
     return not is_game and EnvConstructor(source, config, render=False).takes_index
 
 
 def resolve(name: str) -> EnvSpec | Callable:
-    """The registered environment or the factory that `name` stands for. Nothing is made."""
+    """Returns the gymnasium spec or the callable that `name` refers to, without calling it."""
     module, _, env_id = name.rpartition(":")
     flag = f"--env_name={name}"
-    # The module's own names come first, or its class Ant would be taken for gymnasium's Ant-v5.
+    # Look in the module first, so that a user's class Ant is not mistaken for gymnasium's Ant-v5.
     if module and hasattr(importing.import_module(module, flag), env_id.partition(".")[0]):
         found = importing.import_object(name, flag)
         if not callable(found):
@@ -118,6 +123,8 @@ def _newest_version(env_id: str) -> str | None:
 def _singles(
     config: EnvConfig, factory: EnvConstructor, made: Any, stock: bool, render: bool
 ) -> Task:
+    """Returns the task for a constructor of single environments, batched where that is possible."""
+
     def one(index: int) -> Any:
         return unwrapped_limit(factory(range(index, index + 1)), config)[0]
 
@@ -151,10 +158,12 @@ def _singles(
             if isinstance(getattr(probe.unwrapped, "model", None), mujoco.MjModel):
                 rendering.require_gl()
             rendering.checked(probe.render())
-        alike = not (stock or factory.takes_index or probe.render_mode == "human")
-        if alike and (equivalent := mujoco_tasks.equivalent_of(probe, lambda: one(0), spaces)):
+        replaceable = not (stock or factory.takes_index or probe.render_mode == "human")
+        if replaceable and (
+            equivalent := mujoco_tasks.equivalent_of(probe, lambda: one(0), spaces)
+        ):
             return copy.replace(task, simulator="mujoco.batch", make=make_batched, is_builtin=True)
-        if alike and factory.is_registered and type(probe) is CartPoleEnv and not render:
+        if replaceable and factory.is_registered and type(probe) is CartPoleEnv and not render:
             return copy.replace(
                 task, simulator="gymnasium.vector", make=make_cartpoles, is_builtin=True
             )
@@ -188,7 +197,7 @@ def _vectorized(config: EnvConfig, factory: EnvConstructor, probe: Any, render: 
 def _robots(config: EnvConfig, factory: EnvConstructor, probe: Any, render: bool) -> Task:
     def make(indices: range, tick: Tick) -> Environments:
         task = factory(indices)
-        for field in fields:  # From the start, so that the first step is like any other.
+        for field in fields:  # Bind these now, so that the first step behaves like later ones.
             task.sim.bind(field)
         return BatchedEnvironments(task, spaces)
 
@@ -212,6 +221,8 @@ def _robots(config: EnvConfig, factory: EnvConstructor, probe: Any, render: bool
 
 
 def _with_masks(task: Task, first_info: dict[str, Any], has_method: bool) -> Task:
+    """Returns `task` with its action masks, if it has any, checked and put in the observation."""
+
     def make(indices: range, tick: Tick) -> Any:
         envs: Any = task.make(indices, tick)
         source = (envs.masks_in_info if in_info else envs.masks_by_method) if apart else None

@@ -1,4 +1,4 @@
-"""Reads this process's gymnasium registry, for processes that lack what it registered."""
+"""Reads specs from this process's gymnasium registry, to pass them on to child processes."""
 
 import copy
 from typing import Any
@@ -8,7 +8,7 @@ from gymnasium.envs.registration import EnvSpec, get_env_id, load_env_creator
 
 
 def specs_for(name: str) -> dict[str, EnvSpec]:
-    """By id. A name without a version stands for every version."""
+    """Returns the specs that match `name`, by id. A name with no version matches all versions."""
     return {
         env_id: _self_contained(spec)
         for env_id, spec in gymnasium.registry.items()
@@ -17,7 +17,7 @@ def specs_for(name: str) -> dict[str, EnvSpec]:
 
 
 def _self_contained(spec: EnvSpec) -> EnvSpec:
-    """Another process has another `__main__`."""
+    """Replaces a "__main__:name" entry point by its object, as `__main__` differs by process."""
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
         creator: Any = load_env_creator(spec.entry_point)
         return copy.replace(spec, entry_point=creator)

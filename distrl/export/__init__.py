@@ -1,0 +1,1 @@
+"""Writes policies as SavedModels, loads them, and converts them to TFLite and ONNX."""

@@ -1,4 +1,4 @@
-"""SavedModels in TF-Agents' format, which load without distrl."""
+"""Exports policies as SavedModels in TF-Agents' format, which load without distrl."""
 
 import json
 import os
@@ -17,16 +17,16 @@ from distrl.storage.records import GRAPH, SPECS, VARIABLES
 
 
 class Exporter:
-    """Writes a policy's current variables into SavedModel folders that are whole at all times.
+    """Writes a policy's variables into SavedModel folders, which stay loadable during an update.
 
-    The graph is traced once; an export replaces only the variables, an index and its data files.
-    Those files carry the number of shards in their names, so exports alternate between one shard
-    and two. The new data then lies beside the old, and replacing the index, a single file, makes
-    the switch. This needs no rename of a folder, which object stores lack.
+    The graph is traced once. Each export replaces only the variables: an index file and its data
+    files. Data file names include the number of TensorFlow checkpoint shards, so exports alternate
+    between one shard and two. The new data is then written beside the old, and replacing the single
+    index file switches over. No folder is renamed, which object stores cannot do.
     """
 
     def __init__(self, policy: Policy, spaces: Spaces, exploration: Exploration | None) -> None:
-        """With no `exploration` the export is greedy."""
+        """Traces the policy's graph. If `exploration` is None, the exported policy is greedy."""
         self._train_step = _scalar("train_step", 0, tf.int64)
         self._metadata = {
             "format_version": _scalar("format_version", saved.FORMAT_VERSION, tf.int64),
@@ -40,7 +40,7 @@ class Exporter:
         servable = Servable(policy, spaces, exploration)
         with saved.scratch_folder() as scratch:
             servable.save(str(scratch), self._train_step, self._metadata)
-            # Loaders wait for the specs, so those come last.
+            # Loaders wait for the specs file, so it is written last.
             self._graph_files = {
                 GRAPH: (scratch / GRAPH).read_bytes(),
                 SPECS: servable.specs_file(),
@@ -60,7 +60,10 @@ class Exporter:
         eval_return: float,
         weights: Arrays | None = None,
     ) -> None:
-        """Writes `weights`, or else the variables as they are now."""
+        """Writes `weights`, or else the policy's current variables, to `name` within `folder`.
+
+        `train_steps`, `env_steps` and `eval_return` are stored with the export as metadata.
+        """
         before = saved.read_files(folder, name)
         num_shards = 2 if saved.read_variables(before).get("num_shards") == 1 else 1
         self._train_step.assign(train_steps)
@@ -75,7 +78,7 @@ class Exporter:
                 folder.write(os.path.join(name, file), data)
 
     def _variable_files(self, num_shards: int, weights: Arrays) -> dict[str, bytes]:
-        """Data first, index last."""
+        """Returns the checkpoint's files by name, in writing order: data first, index last."""
         values = {key: weights.get(name_of(each), each) for key, each in self._variables.items()}
         tensors = {saved.OBJECT_GRAPH: self._object_graph, **values}
         with saved.scratch_folder() as scratch:
@@ -96,7 +99,7 @@ class Exporter:
 
 
 def _describe(policy: Policy, spaces: Spaces, greedy: bool) -> str:
-    """What loading and converting need to know, and TF-Agents' specs do not tell."""
+    """Returns, as JSON, the facts that loading and converting need and TF-Agents' specs lack."""
 
     def usual_range(leaf: Leaf) -> list[Any]:
         if isinstance(leaf, Discrete):

@@ -1,4 +1,4 @@
-"""The file formats that run without TensorFlow: how each is written, and how it is run."""
+"""Writes and runs TFLite and ONNX models, the formats that need no TensorFlow to run."""
 
 import re
 from collections.abc import Callable
@@ -14,9 +14,11 @@ _ONNX_OPSET = 17
 
 
 class Format(NamedTuple):
+    """A model file format. `write` serializes a policy, and `open` makes the bytes callable."""
+
     write: Callable[[Portable], bytes]
     open: Callable[[bytes], Callable[[Arrays], Arrays]]
-    batch_size: int | None
+    batch_size: int | None  # None if the model accepts any batch size.
 
 
 def _write_tflite(portable: Portable) -> bytes:
@@ -47,7 +49,7 @@ def _write_onnx(portable: Portable) -> bytes:
         n.op_type for n in model.graph.node if not known(n.op_type, _ONNX_OPSET, n.domain)
     ]:
         raise _lacks("ONNX", missing)
-    # In the order in which they are printed, and with one name for the batch axis.
+    # Order the outputs as `distrl export` prints them, and give every batch axis the same name.
     model.graph.output.sort(key=lambda output: list(portable.outputs).index(output.name))
     for each in (*model.graph.input, *model.graph.output):
         each.type.tensor_type.shape.dim[0].dim_param = "batch"
@@ -67,6 +69,6 @@ def _lacks(name: str, operations: list[str]) -> FatalError:
 
 
 FORMATS = {
-    "tflite": Format(_write_tflite, _open_tflite, 1),  # Its delegates want fixed shapes.
+    "tflite": Format(_write_tflite, _open_tflite, 1),  # TFLite delegates need fixed shapes.
     "onnx": Format(_write_onnx, _open_onnx, None),
 }

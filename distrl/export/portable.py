@@ -1,4 +1,4 @@
-"""An export as one plain graph, and the check that a conversion of that acts alike."""
+"""Freezes an exported policy into one plain graph, and checks converted models against it."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,19 +16,23 @@ type Arrays = dict[str, np.ndarray]
 
 CHECKED_STEPS = 100
 _EPISODE_STEPS = 50
-_TOLERANCE = 1e-3  # Relative to an output's largest number, or to 1 if that is more.
-_TIES = 2  # Steps at which rounding may decide a choice otherwise.
-# Types that small runtimes have few operations for, and what takes their place.
+_TOLERANCE = 1e-3  # Relative to an output's largest magnitude, or to 1 if that is larger.
+_TIES = 2  # The number of steps at which rounding may change a discrete action.
+# Replacements for the dtypes that small runtimes have few operations for.
 _STAND_INS = dict.fromkeys([tf.float16, tf.float64], tf.float32) | dict.fromkeys(
     [tf.int8, tf.uint8, tf.int16, tf.uint16, tf.uint32], tf.int32
 )
 
 
 class Portable:
-    """A function of named tensors, with no variables. Zero state and reward start an episode."""
+    """An exported policy as a function of named tensors, with its variables made constants.
+
+    `inputs` and `outputs` hold the specs [B, ...] of `function` by name. To start an episode, pass
+    zeros as the state and the reward.
+    """
 
     def __init__(self, policy: saved.LoadedPolicy, batch_size: int | None) -> None:
-        """With no `batch_size`, any will do."""
+        """Freezes `policy`. If `batch_size` is None, the function accepts any batch size."""
         if precise := policy.description.get("needs_float64"):
             raise FatalError(
                 f"{precise[0]} varies too little beside its size for float32, which converted "
@@ -47,7 +51,10 @@ class Portable:
         self.function = self._freeze()
 
     def check(self, converted: Callable[[Arrays], Arrays]) -> float:
-        """Runs `converted` beside the SavedModel, and returns the largest relative difference."""
+        """Runs `converted` and the SavedModel on the same random inputs, and compares them.
+
+        Returns the largest relative difference. Raises `FatalError` if one exceeds the tolerance.
+        """
         policy, rng = self._policy, np.random.default_rng(0)
         worst, ties = 0.0, 0
         for step in range(CHECKED_STEPS):
@@ -82,7 +89,7 @@ class Portable:
         named: dict[str, tf.TensorSpec] = {}
         for leaf, name in zip(space.leaves, saved.identifiers(space, root), strict=True):
             shape, dtype = [self._batch_size, *leaf.shape], tf.as_dtype(leaf.low.dtype)
-            dtype = dtype if dtype == tf.uint8 else _stand_in(dtype)  # Images stay small.
+            dtype = dtype if dtype == tf.uint8 else _stand_in(dtype)  # Images stay uint8.
             named[name] = tf.TensorSpec(shape, dtype, name)
         return named
 
@@ -111,18 +118,24 @@ class Portable:
         graph = tf.compat.v1.graph_util.extract_sub_graph(graph, ends)
 
         def named(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
-            feeds = {
+            input_map = {
                 old.name: tf.cast(new, _stand_in(new.dtype))
                 for old, new in zip(frozen.inputs, tensors, strict=True)
             }
-            outputs = tf.graph_util.import_graph_def(graph, feeds, [x.name for x in frozen.outputs])
+            outputs = tf.graph_util.import_graph_def(
+                graph, input_map, [x.name for x in frozen.outputs]
+            )
             pairs = zip(self.outputs.items(), outputs, strict=True)
             return {name: tf.cast(output, spec.dtype) for (name, spec), output in pairs}
 
         return tf.function(named, input_signature=list(self.inputs.values()), autograph=False)
 
     def _plausible(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
-        """An observation, spread as those of training where the normalizer knows how that was."""
+        """Yields the leaves [1, ...] of a random observation.
+
+        Normalized leaves follow the mean and spread seen in training. Others are uniform in their
+        range.
+        """
         description, leaves = self._policy.description, self._policy.observation.leaves
         mean, scale = (self._policy.variables.get(f"normalizer/{x}", ()) for x in ("mean", "scale"))
         start = 0
@@ -138,7 +151,7 @@ class Portable:
 
 
 def _drop_side_effects(graph: Any) -> None:
-    """Assertions, and the noise that the first release's greedy policies draw but do not use."""
+    """Removes assertions, and the unused noise that the first release's greedy policies draw."""
     zero = graph.node.add(name="no_noise", op="Const")
     zero.attr["dtype"].type = tf.float32.as_datatype_enum
     zero.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(0.0))

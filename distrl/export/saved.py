@@ -1,4 +1,4 @@
-"""Opens exports, with TensorFlow alone."""
+"""Finds, reads and runs exported policies. It needs TensorFlow but not TF-Agents."""
 
 import contextlib
 import errno
@@ -27,11 +27,14 @@ OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 _UNREADABLE = (tf.errors.OpError, ValueError, LookupError, SyntaxError)
 
-type Files = dict[str, bytes]  # By their names within an export.
+type Files = dict[str, bytes]  # File contents, by path within an export.
 
 
 def locate(folder: Folder, kind: str | None) -> str:
-    """The name of an export: `folder` itself if it is one, or else that `kind` of a run's."""
+    """Returns the path of an export within `folder`, or "" if `folder` is itself an export.
+
+    In a run folder, `kind` selects the "greedy" (default), "collect" or "best" policy.
+    """
     if GRAPH in folder.names_in(""):
         if kind and os.path.basename(folder.root) != os.path.basename(records.EXPORTS[kind]):
             raise FatalError(f"{folder.root} is one export. Name its run to get the {kind} policy.")
@@ -45,9 +48,9 @@ def locate(folder: Folder, kind: str | None) -> str:
 
 
 def read_files(folder: Folder, name: str) -> Files:
-    """Those that an export has, as of one moment, though training may be replacing it."""
+    """Returns a consistent set of an export's files, even while training replaces the export."""
     variables = folder.names_in(os.path.join(name, "variables"))
-    # The index comes first, since its data files outlast the next export.
+    # Read the index first: the data files that it refers to survive the next export.
     names = [f"variables/{file}" for file in reversed(variables) if not file.startswith(".")]
     found = {file: folder.read(os.path.join(name, file)) for file in (*names, *GRAPH_FILES)}
     return {file: data for file, data in found.items() if data is not None}
@@ -55,7 +58,10 @@ def read_files(folder: Folder, name: str) -> Files:
 
 @contextlib.contextmanager
 def unpacked(files: Files) -> Iterator[str]:
-    """A copy for TensorFlow to open, which would take brackets in a user's path for a pattern."""
+    """Writes `files` to a temporary folder, and yields its path for TensorFlow to open.
+
+    TensorFlow cannot be given the user's own path, since it reads brackets as a glob pattern.
+    """
     with scratch_folder() as scratch:
         (scratch / "variables").mkdir()
         for name, data in files.items():
@@ -65,6 +71,7 @@ def unpacked(files: Files) -> Iterator[str]:
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[pathlib.Path]:
+    """Yields a temporary folder. An I/O error within the block becomes a `FatalError`."""
     try:
         with tempfile.TemporaryDirectory(prefix="distrl-") as scratch:
             yield pathlib.Path(scratch)
@@ -74,7 +81,7 @@ def scratch_folder() -> Iterator[pathlib.Path]:
 
 
 def read_variables(files: Files) -> dict[str, Any]:
-    """An export's weights and metadata by name, or nothing if it is damaged or not all there."""
+    """Returns an export's weights and metadata by name, or {} if it is damaged or incomplete."""
     if not all(map(files.get, GRAPH_FILES)):
         return {}
     with unpacked(files) as path, contextlib.suppress(*_UNREADABLE):
@@ -85,13 +92,13 @@ def read_variables(files: Files) -> dict[str, Any]:
 
 
 def checkpoint_keys(object_graph: bytes) -> dict[str, str]:
-    """Where a checkpoint keeps each variable, by the variable's name."""
+    """Returns the checkpoint key of each variable, by the variable's name."""
     nodes = trackable_object_graph_pb2.TrackableObjectGraph.FromString(object_graph).nodes
     return {each.full_name: each.checkpoint_key for node in nodes for each in node.attributes}
 
 
 def identifiers(space: Space, root: str) -> list[str]:
-    """A name for each leaf that any runtime accepts, such as `observation_left_arm_0`."""
+    """Returns a unique name for each leaf, valid in any runtime: `observation_left_arm_0`."""
     names: list[str] = []
     for path in space.names(root):
         name = re.sub("[^a-z0-9]", "_", path.lower())
@@ -104,7 +111,10 @@ def identifiers(space: Space, root: str) -> list[str]:
 def signature_names(
     observation: Space, action: Space, state_count: int, by_path: bool
 ) -> tuple[list[str], list[str]]:
-    """The inputs and outputs of the signature `action`, as paths or else as `identifiers`."""
+    """Returns the input and output names of the `action` signature.
+
+    With `by_path` they are paths, such as `0/observation/arm`. Otherwise they are `identifiers`.
+    """
     names = Space.names if by_path else identifiers
     step, state, next_state = ("0/", "1/", "state/") if by_path else ("", "state_", "state_")
     inputs = [f"{step}{field}" for field in ("step_type", "reward", "discount")]
@@ -114,10 +124,10 @@ def signature_names(
 
 
 class LoadedPolicy:
-    """An export, running on the CPU. The leaves of its spaces tell shapes and types, not bounds.
+    """Runs an exported policy on the CPU. Its spaces give shapes and dtypes, but not bounds.
 
-    It has a session of its own. Against `tf.saved_model.load`, that costs a fraction per call, and
-    leaves the caller's TensorFlow unstarted.
+    The policy has its own TensorFlow session. A call then costs a fraction of one through
+    `tf.saved_model.load`, and the caller's TensorFlow runtime stays uninitialized.
     """
 
     def __init__(self, folder: Folder, name: str) -> None:
@@ -129,7 +139,7 @@ class LoadedPolicy:
         if "format_version" not in variables:
             raise FatalError(f"Cannot load {self.path}: it is damaged, or is not distrl's.")
         records.require_version(int(variables["format_version"]), FORMAT_VERSION, self.path)
-        # What `export._describe` wrote. The first release did not.
+        # `exporter._describe` writes this. Exports from the first release lack it.
         self.description = json.loads(variables.get("description", "{}"))
         self.env_steps = int(variables["env_steps"])
         self.uses_reward: bool = self.description.get("previous_reward", False)
@@ -145,10 +155,14 @@ class LoadedPolicy:
         self.forget()
 
     def forget(self) -> None:
+        """Clears the policy state that is kept between calls."""
         self._state: Leaves = ()
 
     def __call__(self, observation: Any, reward: np.ndarray, first: np.ndarray) -> Any:
-        """Actions for observations with leaves [B, ...]. It keeps the state between calls."""
+        """Returns actions for observations with leaves [B, ...], and keeps the policy state.
+
+        `reward` [B] is that of the previous step. `first` [B] is True where an episode starts.
+        """
         pairs = zip(self.observation.flatten(observation), self.observation.leaves, strict=True)
         leaves = [np.asarray(part, leaf.low.dtype) for part, leaf in pairs]
         state = self._state or self.initial_state(len(first))
@@ -156,16 +170,21 @@ class LoadedPolicy:
         return self.action.unflatten(action)
 
     def initial_state(self, count: int) -> Leaves:
+        """Returns the zero state of `count` environments, with each part [count, ...]."""
         return tuple(np.zeros((count, *x.shape), x.low.dtype) for x in self.state.leaves)
 
     def step(
         self, observation: Sequence[np.ndarray], reward: Any, first: np.ndarray, state: Leaves
     ) -> tuple[Leaves, Leaves]:
-        """The action and the next state. Every array is [B, ...], and of its leaf's type."""
+        """Returns the action's leaves and the next state, without using the kept state.
+
+        Every array is [B, ...], and must have the dtype of its leaf.
+        """
         step_type, reward = np.array(~first, np.int32), np.asarray(reward, np.float32)
-        results = self._run(step_type, reward, reward, *observation, *state)  # No discount is read.
+        # The policy ignores the discount, so the reward is passed in its place.
+        results = self._run(step_type, reward, reward, *observation, *state)
         count = len(self.action.leaves)
-        # TensorFlow may give the action and the state that remembers it the same memory.
+        # Copy the action, because it may share memory with the previous action in the state.
         return tuple(map(np.copy, results[:count])), tuple(results[count:])
 
     def _start(self, saved: Any) -> None:
@@ -189,6 +208,6 @@ class LoadedPolicy:
         options = config_pb2.CallableOptions(
             feed=[signature.inputs[key].name for key in inputs],
             fetch=[signature.outputs[key].name for key in outputs],
-            run_options={"inter_op_thread_pool": -1},  # On the calling thread.
+            run_options={"inter_op_thread_pool": -1},  # Runs on the calling thread.
         )
         self._run = session._make_callable_from_options(options)

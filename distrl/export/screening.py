@@ -1,4 +1,4 @@
-"""Makes sure that a SavedModel only computes. It may have come from anyone.
+"""Checks that a SavedModel, which may be untrusted, does nothing but compute.
 
 TensorFlow has operations that read and write files, call Python and open connections.
 """
@@ -9,7 +9,7 @@ import re
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow.python.framework import op_def_registry
 
-_SAVING = ("SaveV2", "MergeV2Checkpoints")  # Every SavedModel has them, and acting needs neither.
+_SAVING = ("SaveV2", "MergeV2Checkpoints")  # In every SavedModel, but not needed to act.
 _HARMLESS_STATEFUL = re.compile(
     r"VarHandleOp|VarIsInitializedOp|(Read|Assign\w*)VariableOp|DisableCopyOnRead|RestoreV2"
     r"|ResourceGather(Nd)?|StatefulPartitionedCall|While|If|Case|Assert|Random\w+"
@@ -18,7 +18,10 @@ _HARMFUL = re.compile(r"ReadFile|MatchingFiles|ImmutableConst|PyFunc|Debug|Datas
 
 
 def screened(graph: bytes) -> bytes:
-    """`saved_model.pb` without its means to save. Raises `ValueError` if it could do other harm."""
+    """Returns the bytes of a `saved_model.pb` with its checkpoint-writing operations disabled.
+
+    Raises `ValueError` if the file holds no graph, or any other operation that could do harm.
+    """
     model = saved_model_pb2.SavedModel.FromString(graph)
     if not model.meta_graphs:
         raise ValueError("its saved_model.pb is damaged: it holds no graph.")

@@ -1,4 +1,4 @@
-"""A policy with the functions, signatures and specs that TF-Agents' `PolicySaver` gives one."""
+"""Gives a policy the functions, signatures and specs that TF-Agents' `PolicySaver` writes."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -15,13 +15,13 @@ from distrl.export.specs import PolicyStep, TimeStep
 
 
 class Servable:
-    """Takes raw observations, and gives actions that the environment accepts.
+    """Wraps a policy to take raw observations and return actions that the environment accepts.
 
-    Its state is the policy's, and then the last action if the policy sees that.
+    The state is the policy's own state, followed by the previous action if the policy observes it.
     """
 
     def __init__(self, policy: Policy, spaces: Spaces, exploration: Exploration | None) -> None:
-        """With no `exploration` it is greedy."""
+        """If `exploration` is None, the policy acts greedily."""
         self._policy, self._spaces, self._exploration = policy, spaces, exploration
         state = [*policy.state_spec, *(spaces.action.leaves if spaces.previous_action else ())]
         self._state_spec = tuple(
@@ -31,6 +31,7 @@ class Servable:
         self._step = _function(self._step_on_inputs)
 
     def specs_file(self) -> bytes:
+        """Returns the content of `policy_specs.pbtxt`, which TF-Agents' loader reads."""
         space = self._spaces.action
         action = space.unflatten(
             specs.Bounded(name, leaf.low, leaf.high)
@@ -41,7 +42,7 @@ class Servable:
         )
 
     def save(self, path: str, train_step: tf.Variable, metadata: dict[str, tf.Variable]) -> None:
-        """Writes the SavedModel, without its specs."""
+        """Writes the SavedModel to `path`, except for the file that `specs_file` returns."""
         root = tf.Module()
         root.train_step, root.metadata = train_step, metadata
         root.model_variables = tuple(self._policy.variables)
@@ -72,11 +73,11 @@ class Servable:
 
         acting = _signature(action, flat_arguments, outputs)
 
-        # PolicySaver names these outputs after their types, and the last of a type stands.
+        # PolicySaver names these outputs by dtype, so only the last of each dtype is kept.
         by_type = {variable.dtype.name: variable for _, variable in sorted(metadata.items())}
         signatures = {
             "action": acting,
-            "serving_default": acting,  # What TensorFlow Serving calls unless told otherwise.
+            "serving_default": acting,  # TensorFlow Serving calls this signature by default.
             "get_initial_state": _signature(self._initial_state, [batch_size], state_names),
             "get_train_step": _signature(lambda: train_step, [], [train_step.dtype.name]),
             "get_metadata": _signature(lambda: list(by_type.values()), [], list(by_type)),
@@ -84,7 +85,7 @@ class Servable:
         tf.saved_model.save(root, path, signatures)
 
     def _named_by_path(self) -> bool:
-        """Whether signatures can have TF-Agents' usual names. A key with a space in it cannot."""
+        """Returns True if signatures can use TF-Agents' path names, which allow no spaces."""
         paths = self._spaces.observation.names("observation") + self._spaces.action.names("action")
         as_arguments = {path.lower().replace("/", "_") for path in paths}
         is_plain = all(re.fullmatch(r"[\w/]+", path, re.ASCII) for path in paths)
@@ -123,7 +124,7 @@ class Servable:
     ) -> tuple[list[tf.Tensor], State]:
         policy, spaces, first = self._policy, self._spaces, tf.equal(step_type, specs.FIRST)
         state, count = cleared(state, first), len(policy.state_spec)
-        # Stored as its difference from no action, so that this state starts at zero too.
+        # The state holds the previous action minus `no_action`, so that it too starts at zero.
         last_action = map(tf.add, state[count:], spaces.no_action)
         raw = (*observation, *spaces.feedback(last_action, tf.where(first, 0.0, reward)))
         inputs = tuple(tf.cast(x, leaf.dtype) for x, leaf in zip(raw, spaces.inputs, strict=True))
@@ -139,12 +140,12 @@ class Servable:
         if self._exploration:
             seed = tf.random.uniform([2], maxval=2**30, dtype=tf.int32)
             return self._policy.noise(seed, [batch_size], self._exploration)
-        with tf.init_scope():  # So that no random operation enters the graph.
+        with tf.init_scope():  # Keeps random operations out of the graph.
             example = self._policy.noise(tf.constant([0, 0]), [1], Exploration())
         return tf.nest.map_structure(lambda part: tf.zeros(part.shape, part.dtype), example)
 
     def _for_env(self, action: tf.Tensor) -> list[tf.Tensor]:
-        """`for_env` of the action space, in TensorFlow."""
+        """Does what `ActionSpace.for_env` does to flat actions [B, A], in TensorFlow."""
         space, leaves = self._spaces.action, []
         for leaf, columns in zip(space.leaves, space.columns, strict=True):
             part, dtype = tf.reshape(action[:, columns], [-1, *leaf.shape]), leaf.low.dtype
@@ -161,7 +162,7 @@ class Servable:
 
 
 def _read(leaf: Leaf, values: tf.Tensor) -> tf.Tensor:
-    """`leaf.read`, in TensorFlow."""
+    """Does what `leaf.read` does, in TensorFlow."""
     if isinstance(leaf, Box) and leaf.conversion:
         values = (tf.cast(values, tf.float64) - leaf.conversion[0]) / leaf.conversion[1]
     return tf.cast(values, leaf.dtype)
@@ -174,7 +175,7 @@ def _function(function: Callable[..., Any]) -> Any:
 def _signature(
     function: Callable[..., Any], inputs: Sequence[tf.TensorSpec], outputs: Sequence[str]
 ) -> Any:
-    """`function` with a name for each tensor that it takes and gives, as servers need."""
+    """Traces `function` with a name for each input and output tensor, as model servers need."""
 
     def named(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
         results = map(tf.convert_to_tensor, tf.nest.flatten(function(*tensors)))
@@ -192,5 +193,5 @@ def _float_for_a_box(leaf: Leaf) -> Any:
 
 
 def _usual_type(leaf: Leaf) -> Any:
-    """TF-Agents users expect float32 for any fraction that it can hold."""
+    """Returns the leaf's dtype, but float32 for floats that fit it, as TF-Agents users expect."""
     return _float_for_a_box(leaf) if leaf.low.dtype.kind == "f" else leaf.low.dtype

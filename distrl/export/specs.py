@@ -1,6 +1,7 @@
-"""TF-Agents' structures, and `policy_specs.pbtxt`, which tells its loader their shapes and types.
+"""Defines TF-Agents' structures, and encodes their shapes and dtypes as `policy_specs.pbtxt`.
 
-A SavedModel knows a named tuple by its name and fields, so these classes stand for TF-Agents' own.
+A SavedModel identifies a named tuple by its name and fields, so the classes here can replace
+TF-Agents' own.
 """
 
 import dataclasses
@@ -18,6 +19,8 @@ FIRST, MID = 0, 1  # The step types at the start of an episode, and within one.
 
 
 class TimeStep(NamedTuple):
+    """Mirrors TF-Agents' `TimeStep`, the input of a policy."""
+
     step_type: Any
     reward: Any
     discount: Any
@@ -25,12 +28,16 @@ class TimeStep(NamedTuple):
 
 
 class PolicyStep(NamedTuple):
+    """Mirrors TF-Agents' `PolicyStep`, the output of a policy."""
+
     action: Any
     state: Any
     info: Any = ()
 
 
 class Trajectory(NamedTuple):
+    """Mirrors TF-Agents' `Trajectory`, the structure in which the specs file holds its specs."""
+
     step_type: Any
     observation: Any
     action: Any
@@ -42,7 +49,7 @@ class Trajectory(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Bounded:
-    """A spec with bounds, for which TensorFlow has a message but no public class."""
+    """A tensor spec with bounds. TensorFlow has a protobuf message for it, but no public class."""
 
     name: str
     low: np.ndarray
@@ -50,7 +57,7 @@ class Bounded:
 
 
 def encode(step: TimeStep, action: Any, state: tuple[tf.TensorSpec, ...]) -> bytes:
-    """The file's content, from the specs of one environment's step, action and state."""
+    """Returns the content of `policy_specs.pbtxt`, from specs that have no batch dimension."""
     trajectory = Trajectory(
         step_type=step.step_type,
         observation=step.observation,
@@ -65,7 +72,7 @@ def encode(step: TimeStep, action: Any, state: tuple[tf.TensorSpec, ...]) -> byt
 
 
 def decode(text: bytes) -> tuple[Space, Space, Space]:
-    """The observation, action and state. Their leaves tell shapes and types, not bounds."""
+    """Returns the observation, action and state spaces of a specs file, without their bounds."""
     specs = _structure(text_format.Parse(text, struct_pb2.StructuredValue()))
     step = specs["collect_data_spec"]
     return Space(step["observation"]), Space(step["action"]), Space(specs["policy_state_spec"])
@@ -95,7 +102,7 @@ def _spec_fields(spec: tf.TensorSpec) -> dict[str, Any]:
 
 
 def _structure(message: Any) -> Any:
-    """A named tuple becomes a dict."""
+    """Converts a `StructuredValue` to dicts and tuples of leaves. Named tuples become dicts."""
     match kind := message.WhichOneof("kind"):
         case "tensor_spec_value" | "bounded_tensor_spec_value":
             spec = getattr(message, kind)
@@ -111,7 +118,7 @@ def _structure(message: Any) -> Any:
 
 
 def with_text_keys(value: Any) -> Any:
-    """Dicts and tuples as a SavedModel holds them, which is with text for every key."""
+    """Returns `value` with every dict key as a string, which a SavedModel requires."""
     if isinstance(value, dict):
         names = _as_text(value)
         return {names[key]: with_text_keys(part) for key, part in value.items()}
@@ -119,14 +126,14 @@ def with_text_keys(value: Any) -> Any:
 
 
 def leaves_of(space: Space, value: Any) -> list[Any]:
-    """As `space.flatten`, for a `value` that has text for every key."""
+    """Returns what `space.flatten` would, for a `value` whose keys were turned into strings."""
     numbers = tf.nest.flatten(with_text_keys(space.unflatten(range(len(space.leaves)))))
     by_number = dict(zip(numbers, tf.nest.flatten(value), strict=True))
     return [by_number[number] for number in range(len(numbers))]
 
 
 def with_own_keys(stored: Space, outline: str | None) -> Space:
-    """A space from `decode`, with the keys that it has in the environment."""
+    """Returns a space from `decode` with the environment's original keys, taken from `outline`."""
     if outline is None:
         return stored
     shaped = Space.from_outline(outline, stored.leaves)
@@ -134,7 +141,7 @@ def with_own_keys(stored: Space, outline: str | None) -> Space:
 
 
 def _as_text(keys: Iterable[Any]) -> dict[Any, str]:
-    """A key whose text another has, as 0 has beside "0", gets an underscore."""
+    """Maps each key to a unique string. On a clash, as of 0 with "0", it appends underscores."""
     names = {key: key for key in keys if isinstance(key, str)}
     for key in in_order(key for key in keys if not isinstance(key, str)):
         name = str(key)

@@ -1,0 +1,1 @@
+"""Adapts each supported kind of environment to the `Environments` interface."""

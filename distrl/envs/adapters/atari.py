@@ -1,4 +1,4 @@
-"""Atari games, preprocessed by the emulator's own C++ code."""
+"""Runs Atari games in ale-py's vector environment, which preprocesses frames in C++."""
 
 import copy
 import inspect
@@ -19,14 +19,15 @@ _SCREEN = {"img_height": 210, "img_width": 160, "grayscale": False}
 _FRAMES_PER_SEC = 60
 _FRAME_LIMIT = "max_num_frames_per_episode"
 _REGISTERED = ("game", "repeat_action_probability", "full_action_space", _FRAME_LIMIT)
-# Stacking, clipping and time limits are distrl's, and so are the threads.
+# distrl itself stacks frames, clips rewards, enforces time limits and manages threads.
 _FIXED = {"stack_num": 1, "reward_clipping": False, "num_threads": 1, "batch_size": 0}
 _FIXED |= {"autoreset_mode": "NextStep"}  # type: ignore[dict-item]
 
 
 def import_emulator(name: str) -> None:
+    """Imports ale-py to register its games. Raises `FatalError` if it is not installed."""
     try:
-        import ale_py  # It registers the games.
+        import ale_py  # The import registers the games.
     except ModuleNotFoundError:
         raise FatalError(
             f"{name} needs the Atari extra. In distrl's source folder: pip install '.[atari]'"
@@ -35,7 +36,11 @@ def import_emulator(name: str) -> None:
 
 
 def is_game(spec: EnvSpec, config: EnvConfig) -> bool:
-    """False for one with observations or settings that only gymnasium's environment has."""
+    """Returns True if `spec` is an Atari game that ale-py's vector environment can run.
+
+    A game with wrappers, observations or settings that only the single `AtariEnv` supports is
+    loaded as an ordinary gymnasium environment instead.
+    """
     kwargs = spec.kwargs | (config.env_kwargs or {})
     chosen = spec.additional_wrappers or kwargs.get("obs_type", "rgb") != "rgb"
     if spec.entry_point != "ale_py.env:AtariEnv" or chosen:
@@ -48,7 +53,11 @@ def is_game(spec: EnvSpec, config: EnvConfig) -> bool:
 
 
 def _settings_of(spec: EnvSpec) -> dict[str, Any]:
-    """All that a user's id sets. Of ale-py's own ids, distrl replaces the frame skip."""
+    """Returns the emulator arguments that `spec` registers.
+
+    A user's own id keeps all of its settings. ale-py's ids keep only those in `_REGISTERED`, so
+    their frame skip is replaced.
+    """
     if spec.namespace == "ALE" or "NoFrameskip-" in spec.id:
         return {key: spec.kwargs[key] for key in _REGISTERED if key in spec.kwargs}
     given = spec.kwargs.items()
@@ -56,6 +65,7 @@ def _settings_of(spec: EnvSpec) -> dict[str, Any]:
 
 
 def load(spec: EnvSpec, config: EnvConfig, render: bool) -> Task:
+    """Returns an Atari task. It defaults to 4 stacked frames and a reward clip of 1."""
     from ale_py.vector_env import AtariVectorEnv
 
     name, given = config.env_name, config.env_kwargs or {}
@@ -97,7 +107,11 @@ def load(spec: EnvSpec, config: EnvConfig, render: bool) -> Task:
 
 
 class AtariEnvironments:
-    """The emulator cannot show its screen. For video, a `twin` plays the first game in colour."""
+    """Implements `Environments` for B Atari games, whose state cannot be saved.
+
+    The emulator gives only preprocessed frames. For video, a second emulator, `twin`, repeats the
+    first game's seeds and actions at full size and in colour.
+    """
 
     def __init__(
         self, env: Any, tick: Callable[[], None], twin: "AtariEnvironments | None" = None
@@ -133,9 +147,9 @@ class AtariEnvironments:
         return self._screen
 
     def close(self) -> None:
-        self._env = self._twin = None  # The emulator's thread ends with it.
+        self._env = self._twin = None  # Dropping the emulator ends its thread.
 
 
 def _channels_last(frames: np.ndarray) -> np.ndarray:
-    """From [B, 1, height, width], or the same with three colours."""
+    """Reshapes frames [B, 1, H, W] to [B, H, W, 1], and [B, 1, H, W, 3] to [B, H, W, 3]."""
     return frames.reshape(len(frames), *frames.shape[2:4], -1)

@@ -1,4 +1,4 @@
-"""Gymnasium's own vectorized CartPole, with the two things it lacks: partial resets and saving."""
+"""Adds partial resets and state saving to gymnasium's vectorized CartPole."""
 
 from typing import Any
 
@@ -14,6 +14,8 @@ _CONSTANTS = (
 
 
 class CartPoles(CartPoleVectorEnv):
+    """Simulates `count` CartPoles with the constants of `original`, and with no time limit."""
+
     state: Any  # [4, B]
 
     def __init__(self, original: CartPoleEnv, count: int) -> None:
@@ -22,6 +24,7 @@ class CartPoles(CartPoleVectorEnv):
             setattr(self, name, getattr(original, name))
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> Any:
+        """Resets the environments where `options["reset_mask"]` [B] is True, or else all."""
         if not options:
             return super().reset(seed=seed)
         wanted = options["reset_mask"]
@@ -30,7 +33,9 @@ class CartPoles(CartPoleVectorEnv):
         return self.state.T.astype(np.float32), {}
 
     def save_state(self) -> Arrays:
+        """Returns the positions and velocities [4, B] of the carts and poles."""
         return {"state": self.state}
 
     def load_state(self, state: Arrays) -> None:
+        """Restores what `save_state` returned."""
         self.state = state["state"]

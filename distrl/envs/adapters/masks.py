@@ -1,4 +1,4 @@
-"""Which discrete actions are legal."""
+"""Reads and validates action masks, which mark the legal options of discrete actions."""
 
 import copy
 from collections.abc import Callable
@@ -12,12 +12,12 @@ from distrl.errors import FatalError
 
 METHOD = "action_masks"
 
-# The latest masks of the environments with these ids, as each gave it; None where one gave none.
+# Takes environment ids, and returns each one's latest raw mask, or None if it gave no mask.
 type Source = Callable[[np.ndarray], list[Any]]
 
 
 def added_to(spaces: Spaces) -> Spaces:
-    """With the mask as one more leaf of the observation. The other leaves keep their order."""
+    """Returns `spaces` with the mask as a new observation leaf. Other leaves keep their order."""
     size, structure = spaces.action.options.sum(), spaces.observation.structure
     others = structure if isinstance(structure, dict) else {"observation": structure}
     mask = Discrete(np.zeros(size, np.int8), np.ones(size, np.int8))
@@ -25,6 +25,7 @@ def added_to(spaces: Spaces) -> Spaces:
 
 
 def validate(spaces: Spaces) -> None:
+    """Raises `FatalError` if the observation has a mask that does not match the action space."""
     size, observation = spaces.action.options.sum(), spaces.observation
     for path, leaf in zip(observation.paths, observation.leaves, strict=True):
         if size and path[:1] == (MASK,) and (len(path) > 1 or leaf.size != size):
@@ -34,7 +35,10 @@ def validate(spaces: Spaces) -> None:
 
 
 def flat(mask: Any, actions: ActionSpace) -> np.ndarray:
-    """One flag for each option, from an array, or from dicts and tuples shaped as the actions."""
+    """Returns one environment's mask as a boolean vector with one flag for each option.
+
+    `mask` is an array, or dicts and tuples with the structure of the action space.
+    """
     flags, size = _flags(mask, actions.structure), int(actions.options.sum())
     if flags.size != size:
         raise _wrong_size(f"has {flags.size} entries", size)
@@ -54,7 +58,10 @@ def _flags(mask: Any, actions: Any) -> np.ndarray:
 
 
 def _require_sorted(actions: Any) -> None:
-    """A mask without keys may mean a Dict's own order or that of its keys, unless they agree."""
+    """Raises `FatalError` unless the discrete keys of each Dict action space are in sorted order.
+
+    Otherwise a flat mask is ambiguous: it could follow the Dict's own order or the sorted order.
+    """
     if isinstance(actions, dict):
         keys = [key for key, part in actions.items() if not isinstance(part, Box)]
         if keys != in_order(keys):
@@ -84,7 +91,10 @@ def _wrong_size(found: str, size: int) -> FatalError:
 
 
 class Masked:
-    """Environments whose masks are checked, and put into observations if they have a `source`."""
+    """Wraps `Environments` to check that each mask leaves every discrete action a legal option.
+
+    If `source` is given, the masks are read from it and inserted into the observations.
+    """
 
     def __init__(
         self, envs: Any, spaces: Spaces, source: Source | None, name: str, indices: range

@@ -15,11 +15,14 @@ from distrl.errors import FatalError
 
 
 def is_one(env: Any) -> bool:
-    module = sys.modules.get("tf_agents.environments.py_environment")  # Loaded if one was made.
+    """Returns True if `env` is a TF-Agents `PyEnvironment`, without importing TF-Agents."""
+    # If `env` is a PyEnvironment, its module has already been imported.
+    module = sys.modules.get("tf_agents.environments.py_environment")
     return module is not None and isinstance(env, module.PyEnvironment)
 
 
 def adapted(env: Any) -> gymnasium.Env:
+    """Wraps a `PyEnvironment` as a gymnasium `Env`. Raises `FatalError` if it is batched."""
     if env.batched:
         raise FatalError(
             f"{type(env).__name__} is a batched PyEnvironment, whose members cannot be reset one "
@@ -36,7 +39,7 @@ class _Adapter(gymnasium.Env):
         self.observation_space = _space(env.observation_spec(), choices=False)
         self.action_space = _space(self._action_spec, choices=True)
         self.metadata = {"render_fps": getattr(env, "metadata", {}).get("render_fps")}
-        # TF-Agents' wrappers pass on whatever the inner environment has, without their own state.
+        # Check the class: TF-Agents' wrappers forward `save_state`, which omits their own state.
         if saving.can_save(type(env)):
             self.save_state, self.load_state = env.save_state, env.load_state
         if hasattr(env, masks.METHOD):
@@ -70,7 +73,11 @@ class _Adapter(gymnasium.Env):
 
 
 def _space(spec: Any, choices: bool) -> gymnasium.Space:
-    """As in TF-Agents, integers are choices in actions, and quantities in observations."""
+    """Converts a TF-Agents spec to a gymnasium space.
+
+    As in TF-Agents, integers are discrete choices in actions (`choices=True`) and quantities in
+    observations.
+    """
     if isinstance(spec, Mapping):
         return spaces.Dict({key: _space(part, choices) for key, part in spec.items()})
     if isinstance(spec, tuple | list):
@@ -93,5 +100,5 @@ def _shaped_like(spec: Any, action: Any) -> Any:
         return {key: _shaped_like(part, action[key]) for key, part in spec.items()}
     if isinstance(spec, tuple | list):
         parts = map(_shaped_like, spec, action)
-        return getattr(spec, "_make", type(spec))(parts)  # `_make` is a named tuple's.
+        return getattr(spec, "_make", type(spec))(parts)  # Named tuples need `_make`.
     return np.asarray(action, spec.dtype)

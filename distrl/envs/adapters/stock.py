@@ -1,4 +1,4 @@
-"""Ordinary gymnasium environments, stepped one after another."""
+"""Runs ordinary gymnasium environments, one after another."""
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -18,6 +18,8 @@ from distrl.errors import FatalError
 
 
 class StockEnvironments:
+    """Implements `Environments` by looping over a list of B gymnasium environments."""
+
     def __init__(self, envs: list[gymnasium.Env], spaces: Spaces, tick: Callable[[], None]) -> None:
         self._envs, self._spaces, self._tick = envs, spaces, tick
         if len({id(env.unwrapped) for env in envs}) < len(envs):
@@ -30,7 +32,7 @@ class StockEnvironments:
     def reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> Leaves:
         observations = []
         for index in ids:
-            # Not for every episode: some simulators reload everything when given a seed.
+            # Seed only on request, because some simulators reload everything when given a seed.
             seed = int(rng.integers(2**31)) if reseed else None
             observation, self._infos[index] = conversion.reset(self._envs[index], seed=seed)
             observations.append(observation)
@@ -57,9 +59,11 @@ class StockEnvironments:
         )
 
     def masks_in_info(self, ids: np.ndarray) -> list[Any]:
+        """Returns the action mask in the latest info of each of `ids`, or None if it has none."""
         return [self._infos[index].get(MASK) for index in ids]
 
     def masks_by_method(self, ids: np.ndarray) -> list[Any]:
+        """Returns the result of `action_masks()` for each of the environments `ids`."""
         return [self._envs[index].get_wrapper_attr(masks.METHOD)() for index in ids]
 
     def save(self) -> Arrays:
@@ -77,7 +81,10 @@ class StockEnvironments:
 
 
 def unwrapped_limit(env: Any, config: EnvConfig) -> tuple[Any, int | None]:
-    """`env` without the wrappers whose work distrl does, and the time limit that they held."""
+    """Removes the outer wrappers whose work distrl does itself, such as `TimeLimit`.
+
+    Returns the remaining environment, and the shortest removed time limit in env steps or None.
+    """
     env = py_environment.adapted(env) if py_environment.is_one(env) else env
     if not isinstance(env, gymnasium.Env):
         raise factory.unsupported(config.env_name, type(env))
@@ -89,7 +96,8 @@ def unwrapped_limit(env: Any, config: EnvConfig) -> tuple[Any, int | None]:
     ):
         limits += [env._max_episode_steps] if type(env) is TimeLimit else []
         env = env.env
-    # One further in may count other steps than ours, so it stays unless it is to be replaced.
+    # A TimeLimit under other wrappers may count different steps, such as skipped frames. It stays
+    # in force unless --max_episode_steps replaces it.
     inner = env
     while config.max_episode_steps and isinstance(inner, gymnasium.Wrapper):
         if type(inner) is TimeLimit:
@@ -99,7 +107,7 @@ def unwrapped_limit(env: Any, config: EnvConfig) -> tuple[Any, int | None]:
 
 
 def per_env(batch: Any) -> Iterable[Any]:
-    """From dicts and tuples of arrays [B, ...] to B of those dicts and tuples."""
+    """Splits dicts and tuples of arrays [B, ...] into B values of the same structure."""
     if isinstance(batch, dict):
         rows = zip(*map(per_env, batch.values()), strict=True)
         return [dict(zip(batch, row, strict=True)) for row in rows]

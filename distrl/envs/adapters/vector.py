@@ -1,4 +1,4 @@
-"""Gymnasium's vector environments, whichever way they reset themselves."""
+"""Runs gymnasium vector environments in any of their autoreset modes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,12 +15,16 @@ from distrl.errors import FatalError
 
 
 class VectorEnvironments:
-    """Resets are asked for with `reset_mask`, so that no step is ever spent on one."""
+    """Implements `Environments` for a gymnasium `VectorEnv` of B environments.
+
+    Finished environments are reset through `options["reset_mask"]`, so no env step is spent on an
+    automatic reset.
+    """
 
     def __init__(self, env: Any, spaces: Spaces, tick: Callable[[], None]) -> None:
         self._env, self._spaces, self._tick, self._count = env, spaces, tick, env.num_envs
         self._same_step = _autoreset_mode(env) == AutoresetMode.SAME_STEP
-        self._fresh = np.zeros(self._count, bool)  # Those that the last step reset by itself.
+        self._fresh = np.zeros(self._count, bool)  # True where the last step autoreset.
         self._latest: Leaves = ()
         self._info: dict[str, Any] = {}
         self._divergence = divergence.Watch(getattr(env.unwrapped, "envs", ()))
@@ -58,7 +62,10 @@ class VectorEnvironments:
         return step
 
     def require_partial_resets(self) -> None:
-        """Tries one, so that what cannot do it is refused before training and by name."""
+        """Tries to reset only one environment, and raises `FatalError` if that is unsupported.
+
+        The error names the class, and comes before training starts.
+        """
         rng = np.random.default_rng(0)
         self.reset(np.arange(self._count), rng, reseed=True)
         try:
@@ -70,10 +77,12 @@ class VectorEnvironments:
             ) from None
 
     def masks_in_info(self, ids: np.ndarray) -> list[Any]:
+        """Returns the action mask in the latest info of each of `ids`, or None if it has none."""
         given = self._info.get(f"_{MASK}", [MASK in self._info] * self._count)
         return [self._info[MASK][index] if given[index] else None for index in ids]
 
     def masks_by_method(self, ids: np.ndarray) -> list[Any]:
+        """Returns the result of `action_masks()` for each of the environments `ids`."""
         env = self._env
         rows = (
             env.action_masks() if hasattr(env, masks.METHOD) else env.unwrapped.call(masks.METHOD)
@@ -82,6 +91,7 @@ class VectorEnvironments:
 
     @staticmethod
     def has_mask_method(env: Any) -> bool:
+        """Returns True if `env`, or every environment inside it, has `action_masks()`."""
         of_gymnasium = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
         return hasattr(env, masks.METHOD) or (
             of_gymnasium and all(env.unwrapped.call("has_wrapper_attr", masks.METHOD))
@@ -108,7 +118,7 @@ class VectorEnvironments:
         old_masks = self.masks_in_info(np.flatnonzero(kept)) if self._same_step else []
         observation, self._info = conversion.reset(self._env, options={"reset_mask": wanted})
         self._latest = self._leaves(observation)
-        # Those that reset themselves gave their masks a moment ago.
+        # Environments that autoreset gave their masks in the step's info, so carry those over.
         for index, mask in zip(np.flatnonzero(kept), old_masks, strict=False):
             if mask is not None:
                 self._info[MASK][index] = mask
@@ -121,7 +131,10 @@ class VectorEnvironments:
                 )
 
     def _put_back_ends(self, step: Step) -> None:
-        """Replaces what belongs to the next episode with how this one ended."""
+        """Writes the final observation and info of each finished episode into `step`.
+
+        In SAME_STEP mode, the environment returns those of the next episode in their place.
+        """
         if "final_obs" not in self._info:
             raise FatalError('In SAME_STEP mode, info must hold "final_obs" when an episode ends.')
         ids, final = np.flatnonzero(self._fresh), self._info["final_obs"]
@@ -141,9 +154,9 @@ class VectorEnvironments:
 def _autoreset_mode(env: Any) -> AutoresetMode:
     inner, name = env.unwrapped, type(env.unwrapped).__name__
     if type(env) is SyncVectorEnv:
-        # Its SAME_STEP loses the final observation of an environment that reuses its array.
+        # In SAME_STEP mode, SyncVectorEnv loses a final observation whose array is reused.
         env.autoreset_mode = AutoresetMode.DISABLED
-    # The attribute first: gymnasium's classes may share their metadata with other instances.
+    # Prefer the attribute, because gymnasium's classes may share metadata between instances.
     declared = getattr(inner, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
     if declared is None:
         raise FatalError(f'{name} must say how it resets, in metadata["autoreset_mode"].')

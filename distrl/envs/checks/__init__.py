@@ -1,0 +1,1 @@
+"""Tests an environment before training, and decides how its values are scaled."""

@@ -1,4 +1,4 @@
-"""Looks for every way in which an environment breaks its contract."""
+"""Collects the ways in which an environment violates its API, for `distrl check`."""
 
 import contextlib
 import dataclasses
@@ -20,13 +20,13 @@ from distrl.envs.checks.random_play import RandomPlay, random_action
 from distrl.envs.factory import EnvConstructor
 from distrl.errors import FatalError
 
-_MAX_STEPS, _MAX_SECS = 1000, 2.0  # Of each run through the environments.
+_MAX_STEPS, _MAX_SECS = 1000, 2.0  # Limits on the length of the random play.
 _RAW_STEPS = 5
 
 
 @dataclasses.dataclass
 class Report:
-    """A field is None where a violation kept it from being found out."""
+    """The findings of an audit. A field is None if a violation prevented its measurement."""
 
     task: Task | None = None
     steps_per_sec: float | None = None
@@ -35,13 +35,15 @@ class Report:
     exact_resume: bool | None = None
     not_exact_because: list[str] = dataclasses.field(default_factory=list)
     info_keys: set[str] = dataclasses.field(default_factory=set)
-    violations: dict[str, str] = dataclasses.field(default_factory=dict)  # One of each kind.
+    violations: dict[str, str] = dataclasses.field(default_factory=dict)  # Messages by kind.
 
     def add(self, text: str, kind: str = "") -> None:
+        """Records a violation, unless one of the same `kind` (by default, the text) is recorded."""
         self.violations.setdefault(kind or text, text)
 
     @contextlib.contextmanager
     def noting_errors(self) -> Iterator[None]:
+        """Records an exception raised in the block as a violation, and suppresses it."""
         try:
             yield
         except FatalError as error:
@@ -53,6 +55,10 @@ class Report:
 
 
 def audit(config: EnvConfig, count: int, seed: int, tick: Callable[[], None]) -> Report:
+    """Plays random actions in `count` environments, and reports violations, speed and resumability.
+
+    `tick` is called after each piece of work, to show a watchdog that the environment has not hung.
+    """
     report, source = Report(), loading.resolve(config.env_name)
     if not (
         isinstance(source, gymnasium.envs.registration.EnvSpec) and atari.is_game(source, config)
@@ -76,7 +82,7 @@ def audit(config: EnvConfig, count: int, seed: int, tick: Callable[[], None]) ->
 def _examine_calls(
     factory: EnvConstructor, config: EnvConfig, report: Report, tick: Callable[[], None]
 ) -> None:
-    """Calls a single environment directly, and so gets past what would stop a run."""
+    """Calls single environments directly, to find violations beyond the first that stops a run."""
     if factory.takes_count:
         return
     made = factory(range(1))
@@ -166,6 +172,8 @@ def _examine_leaf(name: str, leaf: Leaf, values: np.ndarray, report: Report) -> 
 def _examine_runs(
     task: Task, count: int, seed: int, report: Report, tick: Callable[[], None]
 ) -> None:
+    """Plays one seed twice and once more from a saved state, and checks that all three agree."""
+
     def new() -> contextlib.closing[Environments]:
         return contextlib.closing(task.make(range(count), tick))
 

@@ -14,7 +14,11 @@ from distrl.envs.checks import readings
 
 
 class RandomPlay:
-    """Resets as training does. `observe` gets every observation, and `on_step` every step."""
+    """Steps `count` environments with random legal actions, and resets them as training does.
+
+    `observe` is called with every batch of observations, and `on_step` with every `Step`. `secs` is
+    the time spent in the environments, not counting their first reset.
+    """
 
     def __init__(
         self,
@@ -35,13 +39,13 @@ class RandomPlay:
         observe(self._observation)
 
     def fork(self) -> Self:
-        """A copy that can go on from here, once it is given environments."""
+        """Returns a copy that continues from this point once restored `envs` are assigned to it."""
         other = copy.copy(self)
         other._rng, other._age = copy.deepcopy((self._rng, self._age))
         return other
 
     def step(self) -> bytes:
-        """Returns a digest of all that happened."""
+        """Takes one step, and returns a hash of its observations, rewards, flags and resets."""
         spaces = self._spaces
         mask = None if spaces.mask is None else self._observation[spaces.mask]
         step = self._timed(self.envs.step, random_action(spaces, mask, len(self._age), self._rng))
@@ -73,7 +77,10 @@ class RandomPlay:
 def random_action(
     spaces: Spaces, mask: np.ndarray | None, count: int, rng: np.random.Generator
 ) -> Leaves:
-    """Uniform between the bounds, or where there are none within 1 of zero."""
+    """Returns random legal actions, with each leaf [count, ...].
+
+    Continuous values are uniform between their bounds, or within 1 of zero if they are unbounded.
+    """
     (centre, half_range), options = spaces.action.bounds.scale, spaces.action.options
     scores = 1 + rng.random((count, options.sum()))
     if mask is not None:

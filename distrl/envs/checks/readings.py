@@ -1,22 +1,29 @@
-"""Decides how networks are to take each Box, from its bounds and from a few of its values."""
+"""Chooses a `Reading` for each Box: its offset, its scale and whether it is an image.
+
+The choice depends on the Box's bounds and, for observations, on a few sampled values.
+"""
 
 import numpy as np
 
 from distrl.core.spaces import ActionSpace, Box, Leaves, Reading, Readings, Spaces
 
-SMALLEST_IMAGE = 5  # Pixels a side.
-_SMALLEST_PICTURE = 32  # Of a type other than uint8. A smaller array may well be a table.
-_LARGEST_CODE = 16  # A small grid with no larger value holds kinds of tiles, not brightness.
-# Bounds that stand for infinity: anything from the first on, MuJoCo's and the integer types'.
+SMALLEST_IMAGE = 5  # The shortest side of an image, in pixels.
+_SMALLEST_PICTURE = 32  # The shortest side if not uint8. A smaller array may well be a table.
+_LARGEST_CODE = 16  # A small grid with values up to this holds tile types, not brightness.
+# Bounds that mean infinity: magnitudes from _HUGE up, MuJoCo's 1e10 and 32-bit integer limits.
 _HUGE, _STAND_INS = 1e15, (-1e10, 1e10, -(2**31), 1 - 2**31, 2**31 - 1, 2**32 - 1)
 _ORDINARY_HALF_RANGES = (1e-3, 1e3)
-# A reading is centred in float64 if float32 would leave its spread fewer than about 32 levels.
-# Below the second figure, the spread is float64's own rounding.
+# Both are standard deviations relative to a value's size. Below _COARSE_SPREAD, float32 resolves
+# the spread into fewer than about 32 levels, so the value is centred in float64 first. Below
+# _ROUNDING_SPREAD, the spread is only float64's own rounding error.
 _COARSE_SPREAD, _ROUNDING_SPREAD = 2.0**-18, 2.0**-50
 
 
 def of_actions(space: ActionSpace) -> Readings:
-    """Actions with extreme bounds are learned between -1 and 1. Others need no conversion."""
+    """Returns readings that rescale to [-1, 1] each Box action whose bounds are extreme.
+
+    Bounds are extreme if they are very narrow, very wide or far from zero for their width.
+    """
     readings = {}
     for name, leaf in zip(space.names("action"), space.leaves, strict=True):
         if isinstance(leaf, Box):
@@ -31,7 +38,10 @@ def of_actions(space: ActionSpace) -> Readings:
 
 
 def of_observations(spaces: Spaces, samples: Leaves, network: str | None) -> Readings:
-    """`samples` has an array [N, ...] for each leaf, in the environment's own type."""
+    """Returns a reading for each Box observation. `network` is the value of `--network`.
+
+    `samples` holds an array [N, ...] for each leaf, in the environment's own dtype.
+    """
     space, readings = spaces.observation, {}
     for index, (name, leaf) in enumerate(
         zip(space.names("observation"), space.leaves, strict=True)
@@ -46,12 +56,16 @@ def of_observations(spaces: Spaces, samples: Leaves, network: str | None) -> Rea
 
 
 def _is_real(bound: np.ndarray) -> np.ndarray:
+    """Returns True where `bound` is a real limit and not a placeholder for infinity."""
     bound = bound.astype(float)
     return (abs(bound) < _HUGE) & ~np.isin(bound, _STAND_INS)
 
 
 def _image_axes(leaf: Box, values: np.ndarray, network: str | None) -> tuple[int, ...]:
-    """Height and width are neighbours: a square pair if there is one, or else the largest."""
+    """Returns the axes of an image's height and width, or () if `leaf` is not an image.
+
+    The axes are adjacent: a pair of equal sizes if there is one, or else the largest pair.
+    """
     shape = leaf.shape
     if network == "mlp" or len(shape) not in (2, 3, 4):
         return ()
@@ -72,9 +86,13 @@ def _image_axes(leaf: Box, values: np.ndarray, network: str | None) -> tuple[int
 
 
 def _pixel_range(leaf: Box, values: np.ndarray) -> tuple[float | None, float | None]:
-    """The darkest value and the span: the bounds', unless the pixels use hardly any of that."""
+    """Returns the origin and unit of an image: its darkest value and its span of values.
+
+    Both come from the bounds, unless the sampled pixels cover very little of that range. A uint8
+    image has no origin, and has a unit only if its values are all small.
+    """
     if leaf.low.dtype == np.uint8:
-        # It stays uint8 on its way, and the network scales it.
+        # The image is stored and sent as uint8, and only the network scales it.
         return None, float(values.max()) if 0 < values.max() <= _LARGEST_CODE else None
     low, span = float(values.min()), float(np.ptp(values))
     if _is_real(leaf.low).all() and _is_real(leaf.high).all():
@@ -85,7 +103,10 @@ def _pixel_range(leaf: Box, values: np.ndarray) -> tuple[float | None, float | N
 
 
 def _origin(leaf: Box, values: np.ndarray) -> list[float] | None:
-    """The first observation, in those entries whose changes float32 would round away."""
+    """Returns an offset to subtract before the cast to float32, or None if none is needed.
+
+    The offset is the first sample in entries whose variation float32 would round away, and else 0.
+    """
     if np.can_cast(leaf.low.dtype, np.float32):
         return None
     size, spread = abs(values[0]), (values - values[0]).std(axis=0)

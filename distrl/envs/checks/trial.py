@@ -1,4 +1,4 @@
-"""A few steps of one environment as a run begins, to see what it gives and whether it repeats."""
+"""Plays a few steps as a run starts, to sample observations and to test for determinism."""
 
 import contextlib
 from collections.abc import Callable
@@ -16,11 +16,17 @@ _MAX_STEPS, _MAX_SECS, _SAMPLED = 16, 0.5, 4
 
 
 class Trial(NamedTuple):
+    """What a trial found out about a task."""
+
     readings: Readings
-    unrepeatable: tuple[str, ...]  # Why the same seed may give other weights.
+    unrepeatable: tuple[str, ...]  # Reasons why the same seed may train different weights.
 
 
 def run(task: Task, seed: int, network: str | None, tick: Callable[[], None]) -> Trial:
+    """Plays one environment twice with `seed`, and returns its readings and whether it repeated.
+
+    Built-in simulators are not played. Raises `FatalError` if a wrapper normalizes observations.
+    """
     if task.normalizing_wrapper:
         raise FatalError(wrappers.objection_to(task.normalizing_wrapper, task.name))
     of_actions = readings.of_actions(task.spaces.action)
@@ -46,7 +52,8 @@ def run(task: Task, seed: int, network: str | None, tick: Callable[[], None]) ->
 
     first, leaves = play(_MAX_STEPS, _MAX_SECS, 0), task.spaces.observation.leaves
     if any(leaf.low.dtype != np.float32 or len(leaf.shape) > 1 for leaf in leaves):
-        second = play(_SAMPLED, np.inf, _SAMPLED)  # Readings follow from it, and no clock may.
+        # The readings depend on these samples, so their number must not depend on timing.
+        second = play(_SAMPLED, np.inf, _SAMPLED)
     else:
         second = play(_MAX_STEPS, _MAX_SECS, 0)
     repeats = all(a == b for a, b in zip(first, second, strict=False))

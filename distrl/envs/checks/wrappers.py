@@ -1,4 +1,4 @@
-"""Finds the wrappers that cannot be trained through, however deep they lie."""
+"""Finds gymnasium wrappers that distrl cannot train with, at any depth of nesting."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +9,7 @@ from gymnasium.wrappers import vector
 
 from distrl.errors import FatalError
 
-_STATISTICS = "obs_rms"  # What gymnasium's normalizers, and most copies of them, keep theirs in.
+_STATISTICS = "obs_rms"  # The attribute used by gymnasium's normalizers and most copies of them.
 _WRAP_EACH = "It does not honour a reset of some environments. Wrap each single one instead."
 _UNUSABLE = {
     vector.NormalizeReward: _WRAP_EACH,
@@ -20,6 +20,7 @@ _UNUSABLE = {
 
 
 def refuse_unusable(env: VectorEnv) -> None:
+    """Raises `FatalError` if `env` contains a vector wrapper that distrl cannot use."""
     for layer in _layers(env, set()):
         for kind, advice in _UNUSABLE.items():
             if isinstance(layer, kind):
@@ -27,7 +28,7 @@ def refuse_unusable(env: VectorEnv) -> None:
 
 
 def normalizer_in(env: Any) -> str | None:
-    """The name of a wrapper that changes observations by statistics that it keeps updating."""
+    """Returns the name of a wrapper that normalizes observations by running statistics, or None."""
     for layer in _layers(env, set()):
         if _STATISTICS in vars(layer) and getattr(layer, "update_running_mean", True):
             return type(layer).__name__
@@ -43,6 +44,7 @@ def normalizer_in(env: Any) -> str | None:
 
 
 def objection_to(wrapper: str, env_name: str) -> str:
+    """Returns the message that explains why the normalizing `wrapper` must be removed."""
     return (
         f"{env_name} is wrapped in {wrapper}, whose running statistics would be left out of the "
         "export. Remove it: distrl normalizes observations itself, inside the policy."
@@ -50,7 +52,7 @@ def objection_to(wrapper: str, env_name: str) -> str:
 
 
 def _layers(env: Any, seen: set[int]) -> Iterator[Any]:
-    """`env`, and every environment that it holds as an attribute or in a list."""
+    """Yields `env` and, recursively, each environment in its attributes, lists and tuples."""
     if id(env) not in seen:
         seen.add(id(env))
         yield env

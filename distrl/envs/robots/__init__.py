@@ -1,0 +1,1 @@
+"""Simulates batches of MuJoCo robots, and saves their state for checkpoints."""

@@ -1,7 +1,8 @@
-"""Saves and restores an object's attributes as plain arrays, and notices those that it cannot.
+"""Saves and restores an object's attributes as named arrays, and finds those it cannot save.
 
-An array, number or generator is stored under its path. A dict, list, tuple, deque, text or None has
-a description under its path and `#`, and its entries under longer paths.
+An array, number or random generator is stored under its path, such as `goals/0`. A dict, list,
+tuple, deque, string or None is described under its path plus `#`. A container's entries are stored
+under longer paths.
 """
 
 import ast
@@ -18,35 +19,40 @@ import numpy as np
 from distrl.core.environment import Arrays
 from distrl.envs import saving
 
-_MAX_ENTRIES = 256  # Of a container that is saved, which is done after every round.
-_MAX_PICKLE_BYTES = 2**16  # A larger object is taken for constant data.
+_MAX_ENTRIES = 256  # Larger containers are not saved, because saving runs after every round.
+_MAX_PICKLE_BYTES = 2**16  # A larger object is assumed to be constant data.
 _SEQUENCES = {"list": list, "tuple": tuple, "deque": collections.deque}
 
 
 def save(owner: Any) -> Arrays:
+    """Returns copies of all attributes of `owner` that can be stored as arrays, by path."""
     return {path: np.array(value) for path, value, is_saved in _entries(owner) if is_saved}
 
 
 def restore(owner: Any, arrays: Arrays) -> None:
+    """Sets the attributes of `owner` to the values that `save` returned."""
     written: set[int] = set()
     for name in dict.fromkeys(path.partition("/")[0].removesuffix("#") for path in arrays):
         setattr(owner, name, _restored(getattr(owner, name, None), name, arrays, written))
 
 
 def unsaved(owner: Any) -> dict[str, Any]:
-    """The values that `save` leaves out, by path."""
+    """Returns the values that `save` cannot store, by path."""
     return {path: value for path, value, is_saved in _entries(owner) if not is_saved}
 
 
 def fingerprint(value: Any, skipped: tuple[Any, ...]) -> bytes | None:
-    """Changes when `value` does, apart from the objects `skipped`. None if it cannot be had."""
+    """Returns a hash of the pickled `value`, ignoring the objects in `skipped`.
+
+    Returns None if `value` cannot be pickled or is too large.
+    """
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, obj: Any) -> str | None:
             return "skipped" if any(obj is each for each in skipped) else None
 
     pickler = Pickler(data := io.BytesIO())
-    pickler.fast = True  # Equal values then give equal bytes, whichever of them are one object.
+    pickler.fast = True  # Without the memo, equal values give equal bytes even if shared.
     with contextlib.suppress(Exception):
         pickler.dump(value)
         if data.tell() <= _MAX_PICKLE_BYTES:
@@ -60,9 +66,10 @@ def _entries(owner: Any) -> Iterator[tuple[str, Any, bool]]:
 
 
 def _walk(value: Any, path: str) -> Iterator[tuple[str, Any, bool]]:
-    """Each path within `value`, what is there, and whether that is an array to save."""
+    """Yields (path, content, whether the content is saved) for everything within `value`."""
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
-        if value.flags.writeable and value.size:  # Others are views of the simulator's results.
+        # Read-only arrays are views of the simulator's results.
+        if value.flags.writeable and value.size:
             yield path, value, True
     elif isinstance(value, int | float | np.number | np.bool_):
         yield path, value, True
@@ -91,7 +98,7 @@ def _keys(kind: str, details: Any) -> Any:
 
 
 def _restored(old: Any, path: str, arrays: Arrays, written: set[int]) -> Any:
-    """What belongs at `path`: `old` changed in place where that can be, since it may be a view."""
+    """Returns the saved value for `path`. Updates `old` in place if possible: it may be a view."""
     if f"{path}#" in arrays:
         return _restored_container(old, path, arrays, written)
     if (array := arrays.get(path)) is None:
@@ -100,7 +107,8 @@ def _restored(old: Any, path: str, arrays: Arrays, written: set[int]) -> Any:
         saving.set_rng_state(array, old)
         return old
     fits = isinstance(old, np.ndarray) and (old.shape, old.dtype) == (array.shape, array.dtype)
-    if fits and old.flags.writeable and id(old) not in written:  # Two names may have parted since.
+    # Two attributes that start as one array may hold different arrays in the checkpoint.
+    if fits and old.flags.writeable and id(old) not in written:
         np.copyto(old, array)
         written.add(id(old))
         return old

@@ -1,4 +1,4 @@
-"""Many copies of one MuJoCo task, stepped in a single call."""
+"""Steps many copies of one MuJoCo task in a single call."""
 
 import abc
 import ctypes
@@ -21,7 +21,7 @@ type Outcome = tuple[Any, ...]  # (reward, terminated) or (reward, terminated, i
 
 
 class Simulations(mujoco.batch.Batch):
-    """A batch that notes which fields are in use, so that they can be saved."""
+    """A MuJoCo batch that records which fields a task uses, so that checkpoints can hold them."""
 
     def __init__(self, model: mujoco.MjModel, count: int, persistent: bool) -> None:
         super().__init__(model, count, nthread=1, persistent=persistent)
@@ -29,26 +29,31 @@ class Simulations(mujoco.batch.Batch):
         self.parameters: Arrays = {}
 
     def bind(self, name: str) -> np.ndarray:
+        """Returns the `MjData` field `name` [B, ...], and records it if MuJoCo derives it."""
         array = super().bind(name)
         if not array.flags.writeable and name not in self.derived:
             self.derived[name] = array
-            self.forward()  # It would hold zeros until the next step.
+            self.forward()  # Otherwise the field would hold zeros until the next step.
         return array
 
     def expand(self, name: str) -> np.ndarray:
+        """Gives each simulation its own model parameter `name`, and returns it as [B, ...]."""
         self.parameters[name] = super().expand(name)
         return self.parameters[name]
 
 
 class BatchedTask(abc.ABC):
-    """A MuJoCo task. A subclass says how episodes start, and what is observed and rewarded.
+    """The base class for MuJoCo tasks that simulate B environments at once.
 
-    Arrays have one row per environment. `sim` is a `mujoco.batch.Batch`; `qpos`, `qvel` and `ctrl`
-    are views of its state. Checkpoints hold that state, the model parameters changed through `sim`,
-    and the attributes that are arrays, numbers, text or NumPy generators, also in dicts and lists.
+    A subclass defines how episodes start, and what is observed and rewarded. Arrays have one row
+    per environment. `sim` is a `mujoco.batch.Batch`, and `qpos`, `qvel` and `ctrl` are views of its
+    state.
+
+    Checkpoints hold that state, the model parameters changed through `sim`, and all attributes that
+    are arrays, numbers, strings or NumPy generators, including those inside dicts and lists.
     """
 
-    reads_contact_forces = False  # Keeps `contact_forces`, MuJoCo's `cfrc_ext`, up to date.
+    reads_contact_forces = False  # If True, each step updates `contact_forces` (`cfrc_ext`).
 
     def __init__(
         self,
@@ -67,7 +72,7 @@ class BatchedTask(abc.ABC):
         self.max_episode_steps, self.dt = max_episode_steps, model.opt.timestep * frame_skip
         self.qpos, self.qvel, self.ctrl = self.sim.qpos, self.sim.qvel, self.sim.ctrl
         self.contact_forces = np.zeros((num_envs, model.nbody * self.reads_contact_forces, 6))
-        self.rng = np.random.default_rng(0)  # For noise during episodes. Seeded from the run's.
+        self.rng = np.random.default_rng(0)  # For noise within episodes. The run's seed sets it.
         limited = model.actuator_ctrllimited.astype(bool)[:, None]
         low, high = np.where(limited, model.actuator_ctrlrange, [-np.inf, np.inf]).T
         self.action_space: gymnasium.Space = gymnasium.spaces.Box(np.float32(low), np.float32(high))
@@ -75,24 +80,31 @@ class BatchedTask(abc.ABC):
 
     @abc.abstractmethod
     def reset(self, ids: np.ndarray, rng: np.random.Generator) -> None:
-        """Randomizes the environments `ids`, which have just been put in the model's own pose."""
+        """Randomizes the environments `ids`, which have just been put in the default pose."""
 
     def act(self, action: Any) -> None:
-        """Sets the controls. An override may go with an `action_space` of its own."""
+        """Sets the controls from `action` [B, A]. An override may set its own `action_space`."""
         self.ctrl[:] = action
 
     @abc.abstractmethod
     def outcome(self) -> Outcome:
-        """The step's reward and termination flag, and optionally a dict of numbers to report."""
+        """Returns the step's reward [B], terminated [B] and optionally a dict of metrics [B]."""
 
     @abc.abstractmethod
     def observation(self) -> Any:
-        """An array, or dicts and tuples of arrays. After a step, `outcome` is called first."""
+        """Returns an array [B, ...], or dicts and tuples of such arrays.
+
+        After a step, `outcome` is called before this method.
+        """
 
     def after_reset(self, ids: np.ndarray) -> None:  # noqa: B027 - Optional.
-        """Called once positions and sensors reflect what `reset` did."""
+        """Runs after `reset`, once derived positions and sensors are up to date for `ids`."""
 
     def save_state(self) -> Arrays:
+        """Returns copies of the physics state, changed model parameters and attributes.
+
+        Extend this and `load_state` if the task has state of other types.
+        """
         sim = self.sim
         return {
             "physics": sim.state.copy(),
@@ -102,13 +114,14 @@ class BatchedTask(abc.ABC):
         }
 
     def load_state(self, state: Arrays) -> None:
+        """Restores what `save_state` returned."""
         sim = self.sim
         for name, array in saving.under("model/", state).items():
             sim.expand(name)[:] = array
         if sim.parameters:
             sim.set_const()
         sim.state[:] = state["physics"]
-        # Not recomputed: they lag the state by one substep.
+        # Derived fields lag the state by one physics step, so they cannot be recomputed from it.
         derived = [(sim.bind(name), old) for name, old in saving.under("derived/", state).items()]
         for array, old in derived:
             array.flags.writeable = True
@@ -117,11 +130,11 @@ class BatchedTask(abc.ABC):
         attributes.restore(self, saving.under("task/", state))
 
     def close(self) -> None:  # noqa: B027 - Optional.
-        """Frees whatever the subclass opened."""
+        """Releases any resources that the subclass opened."""
 
 
 class BatchedEnvironments:
-    """Runs a `BatchedTask`."""
+    """Implements `Environments` for a `BatchedTask`."""
 
     def __init__(self, task: BatchedTask, spaces: Spaces) -> None:
         self.task, self._spaces = task, spaces
@@ -146,9 +159,10 @@ class BatchedEnvironments:
         outcome = task.outcome()
         if not isinstance(outcome, tuple) or len(outcome) not in (2, 3):
             raise FatalError(
-                "outcome() must return (reward, terminated) or those and an info dict."
+                "outcome() must return (reward, terminated) or (reward, terminated, info)."
             )
-        if isinstance(outcome[0], np.number):  # A Python number is a constant, this an accident.
+        # A Python number is a deliberate constant. A NumPy scalar is probably a sum over all axes.
+        if isinstance(outcome[0], np.number):
             raise FatalError("outcome() gave one reward for all robots. Is an axis=1 missing?")
         info = outcome[2] if len(outcome) == 3 else {}
         return Step(
@@ -179,7 +193,7 @@ class BatchedEnvironments:
         return conversion.copied(self._spaces.observation, task.observation(), task.num_envs)
 
     def _compute_contact_forces(self) -> None:
-        # mj_step leaves `cfrc_ext` alone, and a sensor added to force it gives other values.
+        # mj_step does not update `cfrc_ext`. Adding a sensor to make it do so gives other values.
         sim, model, scratch = self.task.sim, self.task.model, self._scratch
         for index, forces in enumerate(self.task.contact_forces):
             sim.get_data(index, scratch)
@@ -188,6 +202,7 @@ class BatchedEnvironments:
 
 
 def start_episodes(task: BatchedTask, ids: np.ndarray, rng: np.random.Generator) -> None:
+    """Resets the environments `ids` of `task`, and recomputes their derived fields."""
     sim = task.sim
     sim.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
     task.reset(ids, rng)
@@ -211,10 +226,13 @@ def _compile(mjcf: str) -> mujoco.MjModel:
 
 
 def _skip_idle_stages(model: mujoco.MjModel) -> None:
-    """Turns off two searches that only pay in large scenes. A small robot gains about 5%."""
+    """Disables island discovery and the collision midphase, which help only in large scenes.
+
+    A small robot then steps about 5% faster.
+    """
     if model.ntree == 1:
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
-    # This one can reorder contacts, which only a solver that converges does not notice.
+    # Skipping the midphase can reorder contacts, which is harmless only if the solver converges.
     if model.ngeom <= 16 and model.opt.solver == mujoco.mjtSolver.mjSOL_NEWTON:
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_MIDPHASE
 

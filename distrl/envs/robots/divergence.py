@@ -1,4 +1,4 @@
-"""Notices a MuJoCo simulation that blew up, which MuJoCo puts back in the model's pose unasked."""
+"""Detects MuJoCo simulations that have diverged, which MuJoCo resets to the default pose."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,17 +8,20 @@ import numpy as np
 
 from distrl.core.environment import DIVERGED, Arrays
 
-# Among MuJoCo's warnings: bad positions, velocities and accelerations.
+# The indices of MuJoCo's warnings about bad positions, velocities and accelerations.
 WARNINGS = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC) + 1)
 
 
 def info_of(counts: np.ndarray) -> Arrays:
-    """The entry for a step's info, if any, from the counts [B, 3] of `WARNINGS` in the episodes."""
+    """Returns {DIVERGED: flags [B]} if any simulation has diverged, and otherwise {}.
+
+    `counts` [B, 3] holds how often each of `WARNINGS` occurred in the current episodes.
+    """
     return {DIVERGED: counts.any(axis=1).astype(float)} if np.count_nonzero(counts) else {}
 
 
 class Watch:
-    """Watches gymnasium environments, if they simulate with MuJoCo."""
+    """Detects divergence in gymnasium environments. It does nothing unless they use MuJoCo."""
 
     def __init__(self, envs: Sequence[Any]) -> None:
         inner = [env.unwrapped for env in envs]
@@ -26,11 +29,11 @@ class Watch:
         self._envs = inner if uses_mujoco else []
 
     def info(self) -> Arrays:
-        """Call after each step."""
+        """Returns `info_of` for the latest step. Call it after each step."""
         if not self._envs:
             return {}
         counts = [env.data.warning.number[WARNINGS] for env in self._envs]
         if info := info_of(np.array(counts)):
             for each in counts:
-                each[:] = 0  # An environment's own `reset` need not do that.
+                each[:] = 0  # An environment's own `reset` may not clear the counts.
         return info

@@ -1,4 +1,4 @@
-"""Gymnasium's MuJoCo v5 tasks, for a whole batch at once. Tests hold each to the original."""
+"""Batched versions of gymnasium's MuJoCo v5 tasks. Tests compare each with its original."""
 
 import abc
 import logging
@@ -19,9 +19,9 @@ _TRIAL_STEPS = 20
 
 
 class _Reproduced(BatchedTask):
-    """The model and every constant come from `env`, a `MujocoEnv` that is never stepped."""
+    """A batched copy of the `MujocoEnv` `env`, which only supplies the model and constants."""
 
-    derived_fields: tuple[str, ...] = ()  # MjData fields read, besides the state.
+    derived_fields: tuple[str, ...] = ()  # The derived MjData fields that the task reads.
 
     def __init__(self, env: Any, num_envs: int) -> None:
         super().__init__(num_envs, env.model, env.frame_skip)
@@ -30,19 +30,19 @@ class _Reproduced(BatchedTask):
             self.sim.bind(field)
         view = env.mujoco_renderer
         self.camera = {"default_cam_config": view.default_cam_config, "camera_id": view.camera_id}
-        # Saved, not recomputed: derived positions lag the state by one substep.
+        # Checkpoints hold this, because derived positions lag the state by one physics step.
         self._position = np.zeros(num_envs)
 
     @abc.abstractmethod
     def initial_state(self, count: int, rng: np.random.Generator) -> Pair:
-        """Random `qpos` and `qvel` for `count` new episodes."""
+        """Returns random `qpos` [count, nq] and `qvel` [count, nv] for new episodes."""
 
     def position(self) -> np.ndarray:
-        """How far each robot has come."""
+        """Returns each robot's position [B] along the x axis."""
         return self.qpos[:, 0].copy()
 
     def velocity(self) -> np.ndarray:
-        """The rate at which `position` changed since the last call."""
+        """Returns the rate of change [B] of `position` since the last call. Call once a step."""
         before, self._position = self._position, self.position()
         return (self._position - before) / self.dt
 
@@ -64,7 +64,7 @@ class _Reproduced(BatchedTask):
 
 
 class _NoisyStart(_Reproduced):
-    """Episodes start near the model's own pose."""
+    """A task whose episodes start in the model's default pose plus noise."""
 
     normal_velocity_noise = False
 
@@ -77,9 +77,9 @@ class _NoisyStart(_Reproduced):
 
 
 class _Runner(_NoisyStart):
-    """Paid for speed and charged for effort."""
+    """A locomotion task that rewards forward velocity and penalizes large controls."""
 
-    ground_coordinates = 1  # Leading entries of `qpos` that say where on the ground it is.
+    ground_coordinates = 1  # The number of leading `qpos` entries that give the ground position.
 
     def observation(self) -> np.ndarray:
         return _join(self.pose(), self.qvel)
@@ -102,7 +102,7 @@ class _Runner(_NoisyStart):
         return -self.env._ctrl_cost_weight * _squared_norm(self.ctrl)
 
     def if_healthy(self, healthy: np.ndarray, contact_cost: np.ndarray | None = None) -> Outcome:
-        """Adds the pay for staying upright, and ends the episodes of those that did not."""
+        """Returns the outcome with a survival bonus where `healthy` [B]. Others may terminate."""
         reward, info = self.running_reward()
         if contact_cost is not None:
             reward, info["reward_contact"] = reward - contact_cost, -contact_cost
@@ -111,14 +111,20 @@ class _Runner(_NoisyStart):
 
 
 class HalfCheetah(_Runner):
+    """Reproduces HalfCheetah-v5."""
+
     normal_velocity_noise = True
 
 
 class Swimmer(_Runner):
+    """Reproduces Swimmer-v5."""
+
     ground_coordinates = 2
 
 
 class Walker2d(_Runner):
+    """Reproduces Walker2d-v5."""
+
     def observation(self) -> np.ndarray:
         return _join(self.pose(), self.qvel.clip(-10, 10))
 
@@ -126,17 +132,22 @@ class Walker2d(_Runner):
         return self.if_healthy(self.healthy())
 
     def healthy(self) -> np.ndarray:
+        """Returns True [B] where the torso's height and angle are within their healthy ranges."""
         high_enough = _between(self.qpos[:, 1], self.env._healthy_z_range)
         return high_enough & _between(self.qpos[:, 2], self.env._healthy_angle_range)
 
 
 class Hopper(Walker2d):
+    """Reproduces Hopper-v5."""
+
     def healthy(self) -> np.ndarray:
         state = _join(self.qpos[:, 2:], self.qvel)
         return super().healthy() & _between(state, self.env._healthy_state_range).all(axis=1)
 
 
 class Ant(_Runner):
+    """Reproduces Ant-v5."""
+
     derived_fields = ("xpos",)
     reads_contact_forces = True
     normal_velocity_noise = True
@@ -180,6 +191,8 @@ class _HumanoidBody(_Runner):
 
 
 class Humanoid(_HumanoidBody):
+    """Reproduces Humanoid-v5."""
+
     def position(self) -> np.ndarray:
         mass = self.env.model.body_mass
         return (self.sim.xipos[:, :, 0] * mass).sum(axis=1) / mass.sum()
@@ -191,6 +204,8 @@ class Humanoid(_HumanoidBody):
 
 
 class HumanoidStandup(_HumanoidBody):
+    """Reproduces HumanoidStandup-v5."""
+
     def outcome(self) -> Outcome:
         cost = self.contact_cost(self.env._impact_cost_weight, self.env._impact_cost_range)
         height_reward = self.qpos[:, 2] / self.env.model.opt.timestep
@@ -200,6 +215,8 @@ class HumanoidStandup(_HumanoidBody):
 
 
 class InvertedPendulum(_NoisyStart):
+    """Reproduces InvertedPendulum-v5."""
+
     def observation(self) -> np.ndarray:
         return _join(self.qpos, self.qvel)
 
@@ -209,6 +226,8 @@ class InvertedPendulum(_NoisyStart):
 
 
 class InvertedDoublePendulum(_NoisyStart):
+    """Reproduces InvertedDoublePendulum-v5."""
+
     derived_fields = ("site_xpos", "qfrc_constraint")
     normal_velocity_noise = True
 
@@ -228,7 +247,7 @@ class InvertedDoublePendulum(_NoisyStart):
 
 
 class _Arm(_Reproduced):
-    """An arm, and things to reach that start at rest."""
+    """A task with a robot arm, whose targets and objects start at rest."""
 
     derived_fields = ("xpos",)
 
@@ -248,6 +267,8 @@ class _Arm(_Reproduced):
 
 
 class Reacher(_Arm):
+    """Reproduces Reacher-v5."""
+
     def initial_state(self, count: int, rng: np.random.Generator) -> Pair:
         qpos = self.env.init_qpos + rng.uniform(-0.1, 0.1, (count, self.env.model.nq))
         qpos[:, -2:] = _points(count, (-0.2, -0.2), (0.2, 0.2), radii=(0, 0.2), rng=rng)
@@ -265,6 +286,8 @@ class Reacher(_Arm):
 
 
 class Pusher(_Arm):
+    """Reproduces Pusher-v5."""
+
     def initial_state(self, count: int, rng: np.random.Generator) -> Pair:
         qpos = np.tile(self.env.init_qpos, (count, 1))
         qpos[:, -4:-2] = _points(count, (-0.3, -0.2), (0, 0.2), radii=(0.17, np.inf), rng=rng)
@@ -283,7 +306,7 @@ class Pusher(_Arm):
         return miss + reach + control, False, info
 
 
-# By the module and name of the gymnasium class that each reproduces.
+# Each key is the module and name of the gymnasium class that the task reproduces.
 TASKS: dict[str, type[_Reproduced]] = {
     "ant_v5.AntEnv": Ant,
     "half_cheetah_v5.HalfCheetahEnv": HalfCheetah,
@@ -300,9 +323,10 @@ TASKS: dict[str, type[_Reproduced]] = {
 
 
 def equivalent_of(env: Any, make_another: Callable[[], Any], spaces: Spaces) -> Any:
-    """The class that reproduces `env`, which is used up in finding out.
+    """Returns the batched class that reproduces `env`, or None. The comparison steps `env`.
 
-    None for a subclass, a wrapper, a model with state outside MuJoCo's own, or a failed trial.
+    The result is None for a subclass, a wrapped environment, a model with plugins or enable flags
+    (which keep extra state), or a class whose results differ from `env`'s in a short trial.
     """
     module = type(env).__module__.removeprefix("gymnasium.envs.mujoco.")
     task = TASKS.get(f"{module}.{type(env).__name__}")
@@ -350,7 +374,7 @@ def _points(
     radii: tuple[float, float],
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Uniform points [count, 2] of a rectangle, whose distance from the origin is in `radii`."""
+    """Samples points [count, 2] uniformly from a rectangle, with their norms within `radii`."""
     points = np.empty((0, 2))
     while len(points) < count:
         drawn = rng.uniform(low, high, (count, 2))

@@ -1,4 +1,4 @@
-"""What a checkpoint holds of a `BatchedTask`: what has changed, and digests of what should not."""
+"""Checkpoints a `BatchedTask`: the values that changed, and hashes of what should be constant."""
 
 import hashlib
 from typing import Any
@@ -11,22 +11,27 @@ from distrl.envs.robots import attributes
 from distrl.errors import FatalError
 
 _MODEL, _CONSTANTS, _UNSAVED = "digest/model", "digest/constants", "digest/unsaved/"
-_NOT_THE_TASK_S = ("model", "sim", "action_space", "env")
+_UNWATCHED = ("model", "sim", "action_space", "env")
 
 
 class RobotState:
-    """Values that are still as `__init__` left them are not saved, so an edit to those holds."""
+    """Saves and restores a `BatchedTask`, and detects changes that make a resumed run differ.
+
+    Values that are still as `__init__` set them are not saved. If the user edits such a constant,
+    the edit therefore takes effect when the run resumes.
+    """
 
     def __init__(self, task: Any, first: Arrays) -> None:
-        """`first` is the state of `task` as it was made, in the form of `save_state`."""
+        """`first` is the state of the newly constructed `task`, as `save_state` returns it."""
         self._task = task
         self._first = {k: v for k, v in first.items() if k.startswith(("task/", "model/"))}
         self._digests = {_MODEL: _digest(_fields(task.model)), _CONSTANTS: _digest(self._first)}
         unsaved = attributes.unsaved(task)
-        watched = (path for path in unsaved if path not in _NOT_THE_TASK_S)
-        self._first_prints = {path: self._fingerprint(unsaved[path]) for path in watched}
+        watched = (path for path in unsaved if path not in _UNWATCHED)
+        self._first_hashes = {path: self._fingerprint(unsaved[path]) for path in watched}
 
     def save(self) -> Arrays:
+        """Returns the changed state, with hashes of the model, constants and unsaved changes."""
         state = {
             name: array
             for name, array in self._task.save_state().items()
@@ -35,14 +40,14 @@ class RobotState:
         return state | self._digests | self._changed_but_unsaved()
 
     def restore(self, state: Arrays) -> list[str]:
-        """Returns the reasons why the task may not go on as it would have."""
+        """Loads `state`, and returns any reasons why the task may not continue exactly."""
         if np.shape(state.get("physics", self._task.sim.state)) != self._task.sim.state.shape:
             raise FatalError(
                 "The MuJoCo model has other joints or actuators than when this run was saved. Put "
                 "them back, or start a new run with --warmstart_path."
             )
         own = {name: array for name, array in state.items() if not name.startswith("digest/")}
-        # What began as None or as a container may be an array by now.
+        # Drop the initial description of a None or a container that has since become an array.
         first = {k: v.copy() for k, v in self._first.items() if k.removesuffix("#") not in own}
         self._task.load_state(first | own)
         reasons = {
@@ -63,8 +68,8 @@ class RobotState:
     def _changed_but_unsaved(self) -> Arrays:
         changed = {}
         for path, value in attributes.unsaved(self._task).items():
-            first = self._first_prints.get(path, b"")
-            is_watched = first is not None and path not in _NOT_THE_TASK_S
+            first = self._first_hashes.get(path, b"")
+            is_watched = first is not None and path not in _UNWATCHED
             if is_watched and (now := self._fingerprint(value)) not in (first, None):
                 changed[_UNSAVED + path] = np.frombuffer(now, np.uint8)
         return changed
@@ -74,7 +79,7 @@ class RobotState:
 
 
 def _fields(model: mujoco.MjModel) -> Arrays:
-    """Its numbers and options, without the paths of the files that it came from."""
+    """Returns the model's numeric fields and options, except those that depend on file paths."""
     fields = {
         name: getattr(x, name) for x in (model, model.opt) for name in dir(x) if name[0] != "_"
     }
