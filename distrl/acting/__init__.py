@@ -1,0 +1,1 @@
+"""Runs policies in environments to collect experience, evaluate and record video."""

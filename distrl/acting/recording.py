@@ -1,4 +1,4 @@
-"""Films episodes, in an environment apart from those that are scored."""
+"""Records episodes as video, in an environment separate from those that are scored."""
 
 import contextlib
 import copy
@@ -15,18 +15,23 @@ from distrl.errors import FatalError
 from distrl.monitoring.video import Video
 from distrl.system.watchdog import Watchdog
 
-_USUAL_FRAMES_PER_SEC = 30  # Rendering is slow, so quicker tasks skip steps and keep their pace.
+_USUAL_FRAMES_PER_SEC = 30  # Rendering is slow, so tasks with a higher rate skip frames.
 
 
 class Recording(NamedTuple):
+    """An encoded video and the episodes that it shows."""
+
     mp4: bytes
     episodes: list[Episode]
-    cut: bool  # Whether an episode outlasted its time.
+    cut: bool  # Whether an episode was cut at the video's time limit.
 
 
 @contextlib.contextmanager
 def requiring_render(env_name: str) -> Iterator[None]:
-    """For loading a task to film. Gymnasium's own `render` only raises."""
+    """Turns a `NotImplementedError`, as Gymnasium's default `render` raises, into a clear error.
+
+    Use it around the loading of a task that is to be recorded.
+    """
     try:
         yield
     except NotImplementedError:
@@ -43,7 +48,11 @@ def record(
     watchdog: Watchdog,
     state_spec: Iterable[Any] = (),
 ) -> Recording:
-    """`act` takes one step in the environment `index`. `max_secs` is of video, per episode."""
+    """Plays `count` episodes in a new environment with the given `index`, and returns the video.
+
+    `act` must take one step. Each episode is cut after `max_secs` seconds of video, which plays at
+    the task's own speed even if frames are skipped.
+    """
     stride = max(int(task.frames_per_sec // _USUAL_FRAMES_PER_SEC), 1)
     own_limit = evaluation.with_an_end(task).max_episode_steps or 0
     limit = min(own_limit, max(round(max_secs * task.frames_per_sec), 1))
@@ -51,17 +60,17 @@ def record(
 
     def advance() -> None:
         if next(steps) % stride == 0:
-            video.add(episodes.render())
+            video.add(runner.render())
             watchdog.tick()
-        act(episodes)
+        act(runner)
 
     with contextlib.closing(Video(task.frames_per_sec / stride)) as video:
         with (
             watchdog.watching(),
             contextlib.closing(
                 EnvRunner(task, range(index, index + 1), watchdog.tick, state_spec)
-            ) as episodes,
+            ) as runner,
         ):
-            played = evaluation.play(episodes, count, advance, rng).episodes
+            played = evaluation.play(runner, count, advance, rng).episodes
         cut = limit < own_limit and any(episode.length == limit for episode in played)
         return Recording(video.finish(), played, cut)

@@ -9,13 +9,14 @@ from distrl.core.sequence_batch import SequenceBatch, empty_sequence
 from distrl.core.spaces import Leaves, Spaces
 from distrl.ops.inline import inline
 
-_USUAL = Exploration()
+_DEFAULT_EXPLORATION = Exploration()
 
 
 class Rollout:
-    """The whole loop is one graph that calls back into the environments.
+    """Collects T = `length` steps from B = `num_envs` environments in each call.
 
-    That costs a fraction of calling a `tf.function` at every step.
+    The whole loop is one TensorFlow graph that calls back into the environments, which costs much
+    less than calling a `tf.function` at every step. A `greedy` rollout acts with zero noise.
     """
 
     def __init__(
@@ -34,23 +35,30 @@ class Rollout:
         )
 
     def empty_sequence(self) -> SequenceBatch:
+        """Returns a batch of zeros, [T, B, ...], with the shapes and dtypes that a call returns."""
         return empty_sequence(self._spaces, self._policy.state_spec, self._length, self._num_envs)
 
     def __call__(
-        self, episodes: EnvRunner, rng: np.random.Generator, exploration: Exploration = _USUAL
+        self,
+        runner: EnvRunner,
+        rng: np.random.Generator,
+        exploration: Exploration = _DEFAULT_EXPLORATION,
     ) -> SequenceBatch:
-        """All randomness, the policy's and the resets', comes from `rng`."""
-        self._episodes, self._rng = episodes, rng
+        """Advances `runner` by T steps and returns them as a batch [T, B, ...].
+
+        The policy's noise and the environments' resets both draw on `rng`.
+        """
+        self._runner, self._rng = runner, rng
         self._sequence = self.empty_sequence()._replace(
-            state=tuple(part[None].copy() for part in episodes.memory)
+            state=tuple(part[None].copy() for part in runner.memory)
         )
         self._error: BaseException | None = None
         seed = rng.integers(2**31, size=2, dtype=np.int32)
         try:
             _, *memory = self._loop(
-                seed, np.array(exploration, np.float32), *episodes.observation, *episodes.memory
+                seed, np.array(exploration, np.float32), *runner.observation, *runner.memory
             )
-            episodes.memory = tuple(memory)
+            runner.memory = tuple(memory)
         except Exception:
             if self._error is None:
                 raise
@@ -84,21 +92,21 @@ class Rollout:
         try:
             return self._step(int(t), action, log_prob)
         except BaseException as error:
-            self._error = error  # TensorFlow would replace it with one of its own.
+            self._error = error  # Kept for `__call__`, as TensorFlow would raise its own instead.
             raise RuntimeError from None
 
     def _step(self, t: int, action: np.ndarray, log_prob: np.ndarray) -> Leaves:
-        """Returns what to act on next, and where an episode has ended."""
-        sequence, episodes = self._sequence, self._episodes
-        for column, part in zip(sequence.observation, episodes.observation, strict=True):
+        """Takes and records step `t`. Returns the next inputs, then flags [B] of episode ends."""
+        sequence, runner = self._sequence, self._runner
+        for column, part in zip(sequence.observation, runner.observation, strict=True):
             column[t] = part
         sequence.action[t], sequence.log_prob[t] = action, log_prob
-        step = episodes.step(self._spaces.action.for_env(action), self._rng)
+        step = runner.step(self._spaces.action.for_env(action), self._rng)
         sequence.reward[t] = step.reward
         last = t == self._length - 1
-        if last or len(episodes.just_ended):
+        if last or len(runner.just_ended):
             sequence.terminated[t], sequence.truncated[t] = step.terminated, step.truncated
-            rows = slice(None) if last else episodes.just_ended
+            rows = slice(None) if last else runner.just_ended
             for column, part in zip(sequence.final_observation, step.observation, strict=True):
                 column[t, rows] = part[rows]
-        return (*episodes.observation, step.terminated | step.truncated)
+        return (*runner.observation, step.terminated | step.truncated)

@@ -1,4 +1,4 @@
-"""Episodes and the environments' `info`, on their way from an actor into the metrics."""
+"""Summarizes finished episodes and the environments' `info` values as metrics."""
 
 import copy
 from collections.abc import Iterable
@@ -11,13 +11,17 @@ from distrl.core.environment import Arrays
 from distrl.core.rollout_summary import RolloutSummary
 from distrl.core.train_state import TrainState
 
-SUCCESS = "is_success"  # Some environments give it only when it is true.
-_RECENT_EPISODES = 100  # Shared out among the environments, with at least one each.
+SUCCESS = "is_success"  # Some environments report it only on success, so absence counts as 0.
+_RECENT_EPISODES = 100  # Divided among the environments, but each keeps at least one.
 
 
 def outcome(
     stats: EpisodeStats, state: Arrays, continued: bool, notes: Iterable[str] = ()
 ) -> RolloutSummary:
+    """Summarizes one round of one shard, leaving out episodes whose simulation diverged.
+
+    `state`, `continued` and `notes` become the `RolloutSummary` fields of the same names.
+    """
     stats = stats.without_diverged()
     episodes = [(x.last_step, x.total_reward, x.length, x.env) for x in stats.episodes]
     rows = np.reshape(episodes, (-1, 4))
@@ -27,17 +31,20 @@ def outcome(
 
 
 def with_episodes(
-    train_state: TrainState, outcomes: list[RolloutSummary], config: Config
+    train_state: TrainState, rollouts: list[RolloutSummary], config: Config
 ) -> TrainState:
-    """Adds the episodes that ended in a round, and keeps each environment's last few."""
-    if not any(len(each.episodes) for each in outcomes):
+    """Returns `train_state` with a round's finished episodes added to its recent episodes.
+
+    `rollouts` has one summary per shard, in order. Each environment keeps its last few episodes.
+    """
+    if not any(len(each.episodes) for each in rollouts):
         return train_state
-    first_envs = ([0, 0, shard * config.shard_size] for shard in range(len(outcomes)))
-    new = [each.episodes[:, 1:] + first for each, first in zip(outcomes, first_envs, strict=True)]
+    first_envs = ([0, 0, shard * config.shard_size] for shard in range(len(rollouts)))
+    new = [each.episodes[:, 1:] + first for each, first in zip(rollouts, first_envs, strict=True)]
     episodes = np.concatenate([train_state.recent_episodes, *new])
-    kept = _later_ones(episodes) < max(_RECENT_EPISODES // config.num_envs, 1)
+    kept = _count_later(episodes) < max(_RECENT_EPISODES // config.num_envs, 1)
     parts = [(train_state.recent_info, len(train_state.recent_episodes))]
-    parts += [(each.final_info, len(each.episodes)) for each in outcomes]
+    parts += [(each.final_info, len(each.episodes)) for each in rollouts]
     info = {
         name: np.concatenate([each.get(name, np.full(size, np.nan)) for each, size in parts])[kept]
         for name in sorted({name for each, _ in parts for name in each})
@@ -46,20 +53,24 @@ def with_episodes(
 
 
 def counted(train_state: TrainState, num_envs: int) -> np.ndarray:
-    """Flags for the recent episodes that scores are over: the same number for each environment.
+    """Returns a mask [N] of the recent episodes to score, equally many from each environment.
 
-    Short episodes end sooner and more often, so the latest of all would not be a fair sample.
+    Short episodes end sooner and more often, so the latest episodes overall would be a biased
+    sample.
     """
     envs = train_state.recent_episodes[:, 2].astype(int)
-    return _later_ones(train_state.recent_episodes) < np.bincount(envs, minlength=num_envs).min()
+    return _count_later(train_state.recent_episodes) < np.bincount(envs, minlength=num_envs).min()
 
 
 def metrics(
-    train_state: TrainState, outcomes: list[RolloutSummary], num_envs: int
+    train_state: TrainState, rollouts: list[RolloutSummary], num_envs: int
 ) -> dict[str, float | None]:
-    """The returns are None until every environment has finished an episode."""
+    """Returns the mean return and length of recent episodes, and the means of `info` entries.
+
+    The return and length are None until every environment has finished an episode.
+    """
     sums: Arrays = {}
-    for each in outcomes:
+    for each in rollouts:
         sums |= {name: sums.get(name, 0) + pair for name, pair in each.info.items()}
     fair = counted(train_state, num_envs)
     means = train_state.recent_episodes[fair].mean(axis=0).tolist() if fair.any() else [None] * 2
@@ -68,8 +79,8 @@ def metrics(
     return scores | _info_metrics(sums, final_info)
 
 
-def _later_ones(episodes: np.ndarray) -> np.ndarray:
-    """For each episode, how many of its environment come after it."""
+def _count_later(episodes: np.ndarray) -> np.ndarray:
+    """Returns, for each row of `episodes` [N, 3], how many later rows share its environment."""
     order = np.argsort(episodes[:, 2], kind="stable")
     envs, later = episodes[order, 2], np.empty(len(episodes), int)
     later[order] = np.searchsorted(envs, envs, side="right") - 1 - np.arange(len(envs))
@@ -77,6 +88,7 @@ def _later_ones(episodes: np.ndarray) -> np.ndarray:
 
 
 def evaluation_info(stats: EpisodeStats) -> dict[str, float]:
+    """Returns each `info` entry's mean over steps (`info/`) and episode ends (`final_info/`)."""
     return _info_metrics(_sums(stats.info), stats.final_info())
 
 
@@ -89,6 +101,6 @@ def _info_metrics(sums: Arrays, final_info: Arrays) -> dict[str, float]:
 
 
 def _sums(info: Arrays) -> Arrays:
-    """Of each entry, the sum and the count of the values that were given."""
+    """Returns the sum and the count of each entry's finite values, as an array [2]."""
     given = {name: values[np.isfinite(values)] for name, values in info.items()}
     return {name: np.array([values.sum(), values.size], float) for name, values in given.items()}

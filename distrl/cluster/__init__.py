@@ -1,0 +1,1 @@
+"""Defines the messages between the processes of a run, and tracks which workers take part."""

@@ -36,7 +36,7 @@ class LearnerGroup(NamedTuple):
         return packing.unpack(self.pipes[rank].recv_bytes())
 
     def meet(self) -> None:
-        """Returns once every learner has called it."""
+        """Blocks until every learner of the group has called this method."""
         if self.rank:
             self.send(0, {})
             self.receive(0)

@@ -9,10 +9,10 @@ from distrl.replay.link import Subscription
 
 
 def send(connection: Connection, table: str, message: Any, payload: bytes = b"") -> None:
-    """Writes a message to `table` without waiting. It is lost if the server is out of reach."""
+    """Writes a message to `table` without waiting. It is lost if the server is unreachable."""
     kind = type(message).__name__
     # Messages for workers have a stream of their own, so that weights never hold up a heartbeat.
-    stream = "mail" if isinstance(message, protocol.WorkerMessage) else "notices"
+    stream = "to_workers" if isinstance(message, protocol.WorkerMessage) else "notices"
     columns = {"header": protocol.encode(message), kind: payload}
     connection.write(stream, columns, {table: ("header", kind)})
 
@@ -25,7 +25,7 @@ def listen(
 ) -> None:
     """Calls `handle`, in another thread, with each message in `table` and its payload.
 
-    `pause_secs` gives the time between reads of a table whose item stays when it is read.
+    For a table that keeps its item after a read, `pause_secs` returns the time between reads.
     """
 
     def decode(header: bytes, payload: bytes) -> None:

@@ -1,7 +1,7 @@
-"""What the roles say to each other, all of it through Reverb tables.
+"""Defines the messages that the roles exchange through Reverb tables.
 
-A message is a JSON header and a payload of named arrays. Delivery is not guaranteed and may
-happen twice: whoever wants an answer asks again, and answers say what they answer.
+A message is a JSON header and a payload of named arrays. It may be lost or delivered twice, so a
+sender repeats a request that gets no reply, and each reply identifies its request.
 """
 
 import dataclasses
@@ -10,14 +10,15 @@ from typing import Any, NamedTuple, Self
 
 VERSION = 4
 
-ANNOUNCEMENT_TABLE = "bulletin"  # The learner's newest `RunAnnouncement`, for everyone.
-REPORTS_TABLE = "reports"  # To the learner.
-MAILBOXES = tuple(f"mailbox_{number}" for number in range(256))  # From it, one per worker.
+ANNOUNCEMENT_TABLE = "bulletin"  # Holds the newest `RunAnnouncement`, which all roles read.
+REPORTS_TABLE = "reports"  # Carries the workers' messages to the learner.
+# The learner assigns each worker one of these tables, and writes that worker's messages to it.
+MAILBOXES = tuple(f"mailbox_{number}" for number in range(256))
 
 
 @dataclasses.dataclass(frozen=True)
 class RunAnnouncement:
-    """All that a worker needs to take part. A rising `beat` shows that the learner lives."""
+    """The learner's periodic broadcast, with all that a worker needs to take part in the run."""
 
     run_id: str
     config: dict[str, Any]
@@ -25,10 +26,10 @@ class RunAnnouncement:
     spaces: str
     tables: list[Any]  # The `TableSpec` of each queue of experience.
     sizes: dict[str, Any]  # For `distrl status`, which cannot import a user's algorithm.
-    readings: dict[str, Any] = dataclasses.field(default_factory=dict)  # Of the spaces.
-    incarnation: str = ""  # New each time a learner starts.
-    beat: int = 0
-    mailboxes: dict[str, str] = dataclasses.field(default_factory=dict)  # By worker id.
+    readings: dict[str, Any] = dataclasses.field(default_factory=dict)  # See `Spaces.readings`.
+    incarnation: str = ""  # A random id, which is new each time a learner starts.
+    beat: int = 0  # Rises with each announcement, which shows that the learner is alive.
+    mailboxes: dict[str, str] = dataclasses.field(default_factory=dict)  # Table names by worker id.
     status: dict[str, Any] = dataclasses.field(default_factory=dict)  # For `distrl status`.
     ended: bool = False
     error: str | None = None
@@ -36,94 +37,101 @@ class RunAnnouncement:
 
 @dataclasses.dataclass(frozen=True)
 class Heartbeat:
-    """A worker's request to join, and then its sign of life."""
+    """A worker's periodic sign of life. The first one is also its request to join the run."""
 
     run_id: str
-    incarnation: str  # Of the learner whose settings it has taken.
+    incarnation: str  # Identifies the learner whose settings the worker is using.
     worker_id: str  # New each time a worker starts.
-    name: str  # Kept by a worker that `distrl train` restarts.
+    name: str  # Stays the same when `distrl train` restarts the worker.
     role: str
     platform: str
     code: dict[str, str]  # See `importing.code_digests`.
-    mailbox: str | None  # The one it last read, which it would like to keep.
-    idle_secs: float
+    mailbox: str | None  # The mailbox that the worker last read, and asks to keep.
+    idle_secs: float  # How long the worker has been waiting for a message, or 0 if it is busy.
 
 
 @dataclasses.dataclass(frozen=True)
 class WorkerExit:
+    """Tells the learner that a worker is leaving, and with which error, if any."""
+
     worker_id: str
     name: str
     error: str | None
-    fatal: bool  # The run cannot go on.
+    fatal: bool  # Whether the error must end the whole run.
 
 
 @dataclasses.dataclass(frozen=True)
 class WorkerMessage:
-    """A message for one worker. Mailboxes are reused, so it names its reader."""
+    """A message from the learner to one worker. It names the worker, as mailboxes are reused."""
 
     recipient: str  # The learner's incarnation and the worker's id.
 
 
 @dataclasses.dataclass(frozen=True)
 class Weights(WorkerMessage):
-    """Payload: the policy's variables."""
+    """Gives an actor one version of the policy. The payload holds the policy's variables."""
 
     version: int
 
 
 @dataclasses.dataclass(frozen=True)
 class Order(WorkerMessage):
-    """Collect one round of one shard. Payload: the shard's state, if it has one."""
+    """Asks an actor for one round of one shard. The payload holds the shard's state, if any."""
 
     shard: int
     round: int
-    version: int
-    exploration: list[float]  # An `Exploration`.
-    release: bool = False  # Close the shard before answering, as another actor is to open it.
+    version: int  # The policy version to act with.
+    exploration: list[float]  # The fields of an `Exploration`.
+    release: bool = False  # Whether to close the shard before replying, as it is changing actors.
 
 
 @dataclasses.dataclass(frozen=True)
 class EvalRequest(WorkerMessage):
-    """Export a policy, or else evaluate it. Payload: its variables."""
+    """Asks an evaluator to evaluate or export a policy. The payload holds its variables."""
 
     iteration: int
     env_steps: int
     train_steps: int
-    clock: int  # One of those two: see `TrainState.clock`.
-    episodes: int  # 0 to export.
-    final: bool
-    longest_episode: int = 0  # Steps of the longest recent one in training.
+    clock: int  # Equals `env_steps` or `train_steps`. See `TrainState.clock`.
+    episodes: int  # The number of episodes to play. With 0, the policy is exported instead.
+    final: bool  # Whether this is the run's last policy.
+    longest_episode: int = 0  # The length in steps of the longest recent training episode.
 
 
 @dataclasses.dataclass(frozen=True)
 class EvalResult:
-    """The answer to a `EvalRequest`."""
+    """The reply to an `EvalRequest`, with each episode's return and length (none for an export)."""
 
-    sender: str  # The `recipient` of the review.
+    sender: str  # The `recipient` of the request.
     iteration: int
     returns: list[float]
     lengths: list[int]
     info: dict[str, float]  # Metrics from the environments' `info`.
-    cut_episodes: int = 0  # Those with no time limit that had not ended when scoring stopped.
+    cut_episodes: int = 0  # How many episodes with no time limit were cut before they ended.
 
 
 @dataclasses.dataclass(frozen=True)
 class End(WorkerMessage):
-    """The run is over. The bulletin says so too, but is read less often."""
+    """Tells a worker that the run is over, sooner than it would learn from the announcement."""
 
 
 class OrderKey(NamedTuple):
-    """Which order a sequence answers. It travels in every table, since they fill separately."""
+    """Identifies the order that an item of experience answers.
+
+    An actor writes the key to every experience table, because the tables fill independently.
+    """
 
     sender: str  # The `recipient` of the order.
     shard: int
     round: int
 
     def encode(self) -> bytes:
+        """Returns the key as JSON."""
         return json.dumps(self).encode()
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
+        """Returns the key that `encode` serialized as `data`."""
         return cls(*json.loads(data))
 
 
@@ -143,7 +151,7 @@ _KINDS = {
 
 
 class VersionMismatch(NamedTuple):
-    """Stands for a message from a release of distrl that speaks differently."""
+    """Takes the place of a decoded message whose sender uses another protocol version."""
 
     speaker: str
     version: int
@@ -156,15 +164,18 @@ class VersionMismatch(NamedTuple):
 
 
 def recipient(incarnation: str, worker_id: str) -> str:
+    """Returns the address of a worker, which is valid only until the learner restarts."""
     return f"{incarnation}/{worker_id}"
 
 
 def encode(message: Any) -> bytes:
+    """Returns the JSON header of a message: the protocol version, class name and fields."""
     header = {"protocol": VERSION, "kind": type(message).__name__}
     return json.dumps(header | vars(message)).encode()
 
 
 def decode(header: bytes) -> Any:
+    """Returns the message in `header`, or a `VersionMismatch` if its protocol version differs."""
     fields = json.loads(header)
     if (version := fields.pop("protocol")) != VERSION:
         return VersionMismatch(fields.get("name", "The learner"), version)

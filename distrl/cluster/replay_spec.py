@@ -1,4 +1,4 @@
-"""Replay as plain data. The server's tables, the writers and the readers all follow from it."""
+"""Describes a run's Reverb tables as plain data that the server, writers and readers share."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -10,25 +10,29 @@ from distrl.replay.tables import TableSpec
 
 TRAINING_TABLE = "training_table"
 NORMALIZATION_TABLE = "normalization_table"
-_MESSAGES_HELD = 4096  # Per table of messages. Older ones make way, and are asked for again.
+# The capacity of each message table. A full table drops its oldest message, and a request that is
+# lost in this way is sent again.
+_MESSAGES_HELD = 4096
 
 
 type ReplaySpec = tuple[TableSpec, ...]
 
 
 def from_json(tables: list[Any]) -> ReplaySpec:
+    """Rebuilds the table specs from the JSON lists in `RunAnnouncement.tables`."""
     return tuple(map(TableSpec._make, tables))
 
 
 def queues(config: Config) -> ReplaySpec:
-    lagging = config.num_envs * (config.policy_lag + 2)  # Room for an answer given twice.
+    """Returns the specs of the two experience queues. An item is one round of one shard."""
+    lagging = config.num_envs * (config.policy_lag + 2)  # Leaves room for a duplicate round.
     capacity = (lagging if config.replays else config.replay_capacity) // config.shard_size
     names = (TRAINING_TABLE, NORMALIZATION_TABLE)
     return tuple(TableSpec(name, capacity, blocks_when_full=True) for name in names)
 
 
 def all_tables(experience: ReplaySpec) -> list[TableSpec]:
-    """Returns the tables that a server needs: those of messages, and the queues `experience`."""
+    """Returns the tables that a server needs: the message tables and the `experience` queues."""
     messages = (protocol.REPORTS_TABLE, *protocol.MAILBOXES)
     return [
         TableSpec(protocol.ANNOUNCEMENT_TABLE, capacity=1, reads=0),
@@ -38,7 +42,11 @@ def all_tables(experience: ReplaySpec) -> list[TableSpec]:
 
 
 def item_columns(example: SequenceBatch, normalized: Iterable[int]) -> dict[str, tuple[str, ...]]:
-    """What goes to each queue: all for training, and for statistics the `normalized` inputs."""
+    """Returns the names of the columns that an actor writes to each experience queue.
+
+    The training queue gets the whole sequence. The normalization queue gets only the inputs whose
+    indices are in `normalized`, from which the learner computes observation statistics.
+    """
     return {
         TRAINING_TABLE: ("key", "outcome", *example.columns()),
         NORMALIZATION_TABLE: ("key", *(f"observation_{index}" for index in normalized)),

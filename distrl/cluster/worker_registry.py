@@ -1,4 +1,4 @@
-"""The learner's side of the protocol: who is in the run, and the bulletin that tells them so."""
+"""Implements the learner's side of the protocol: it tracks workers and announces the run."""
 
 import collections
 import copy
@@ -32,26 +32,36 @@ _TICK_SECS = 0.2
 
 @dataclasses.dataclass(eq=False)
 class Worker:
-    heartbeat: Heartbeat  # Its latest.
+    """The learner's record of one worker. Its times are readings of `WorkerRegistry.clock`."""
+
+    heartbeat: Heartbeat  # The latest heartbeat received.
     recipient: str
     mailbox: str
     joined_at: float
     heard_at: float
-    present: bool = True
+    present: bool = True  # False once the worker has left or been lost.
 
     @property
     def name(self) -> str:
+        """The worker's name, which stays the same when `distrl train` restarts it."""
         return self.heartbeat.name
 
     def has_ignored(self, sent_at: float, patience_secs: float) -> bool:
-        """Whether it has sat idle over mail that, or whose answer, must then have been lost."""
+        """Returns whether a message sent at `sent_at`, or the reply to it, appears to be lost.
+
+        The evidence is a heartbeat that shows more than `patience_secs` of idleness after the send.
+        """
         return min(self.heartbeat.idle_secs, self.heard_at - sent_at) > patience_secs
 
 
 class WorkerRegistry:
-    """A context manager. Leaving it tells everyone that the run is over, unless it may resume.
+    """Admits workers, drops silent ones, and publishes the announcement several times a second.
 
-    `changed` guards the roster and what builds on it, and is notified on every report and tick.
+    Use it as a context manager. On success or a `FatalError`, the exit announces that the run is
+    over. After any other error the workers stay, because the run may resume.
+
+    The condition `changed` guards the registry and all state derived from it. It is notified on
+    every report from a worker and on every tick.
     """
 
     def __init__(self, connection: Connection, announcement: RunAnnouncement) -> None:
@@ -59,20 +69,21 @@ class WorkerRegistry:
         self._announcement = copy.replace(announcement, incarnation=uuid.uuid4().hex[:12])
         self.changed = threading.Condition()
         self.clock = AwakeClock()
-        # Hooks, all called with `changed` held.
+        # Other components set these hooks, which are all called with `changed` held.
         self.on_tick: Callable[[], None] = lambda: None
-        self.on_eval_result: Callable[[EvalResult], None] = lambda eval_result: None
+        self.on_eval_result: Callable[[EvalResult], None] = lambda result: None
         self.status: Callable[[], dict[str, Any]] = dict
         self._workers: dict[str, Worker] = {}  # By name.
-        self._departed: set[str] = set()  # Ids.
+        self._departed: set[str] = set()  # The ids of workers that exited or were restarted.
         self._refusals: set[str] = set()
-        # Longest unused first, so that a lost worker that wakes up finds nobody else's mail.
+        # The longest unused mailbox is assigned first, so that a lost worker that wakes up does not
+        # consume another worker's messages.
         self._free_mailboxes = collections.deque(protocol.MAILBOXES)
         self._others: list[RunAnnouncement] = []
         self._closed = threading.Event()
 
     def __enter__(self) -> Self:
-        # Reading the bulletin back is also how the connection knows that the server lives.
+        # Reading the announcement back also shows the connection that the server is alive.
         messaging.listen(
             self._connection, protocol.ANNOUNCEMENT_TABLE, self._on_announcement, lambda: 0.2
         )
@@ -88,11 +99,12 @@ class WorkerRegistry:
         self._closed.set()
 
     def workers(self, role: str) -> list[Worker]:
+        """Returns the present workers of `role`, "actor" or "evaluator", in order of joining."""
         return [worker for worker in self._workers.values() if worker.heartbeat.role == role]
 
     def _require_no_other_run(self) -> None:
         if self._connection.table_sizes().get(protocol.ANNOUNCEMENT_TABLE):
-            time.sleep(1.0)  # Long enough to tell a live bulletin from one left behind.
+            time.sleep(1.0)  # A live learner's beat rises in this time, and a dead one's does not.
             if len({announcement.beat for announcement in self._others}) > 1:
                 raise FatalError(
                     f"The replay server at {self._connection.address} is in use by the run in "
@@ -109,7 +121,9 @@ class WorkerRegistry:
             now = self.clock()
             for worker in list(self._workers.values()):
                 if not self._connection.connected.is_set():
-                    worker.heard_at = now  # The silence is the server's.
+                    worker.heard_at = (
+                        now  # The server is unreachable, so the worker is not at fault.
+                    )
                 elif now - worker.heard_at > LOST_AFTER_SECS:
                     logger.warning("Lost %s: silent for %g s.", worker.name, LOST_AFTER_SECS)
                     self._remove(worker)
@@ -142,7 +156,7 @@ class WorkerRegistry:
         if worker and worker.heartbeat.worker_id == heartbeat.worker_id:
             worker.heartbeat, worker.heard_at = heartbeat, self.clock()
             return
-        if worker:  # It was restarted.
+        if worker:  # A known name with a new id means that the worker was restarted.
             self._departed.add(worker.heartbeat.worker_id)
             self._remove(worker)
         self._admit(heartbeat)
@@ -163,22 +177,15 @@ class WorkerRegistry:
         self._publish()
         self.on_tick()
 
-    def _on_worker_exit(self, worker_exit: WorkerExit) -> None:
-        self._departed.add(worker_exit.worker_id)
-        worker = self._workers.get(worker_exit.name)
-        if worker and worker.heartbeat.worker_id == worker_exit.worker_id:
+    def _on_worker_exit(self, report: WorkerExit) -> None:
+        self._departed.add(report.worker_id)
+        worker = self._workers.get(report.name)
+        if worker and worker.heartbeat.worker_id == report.worker_id:
             self._remove(worker)
-            if worker_exit.fatal and not self._announcement.ended:
-                raise FatalError(worker_exit.error)
-        level = (
-            logging.INFO if worker_exit.error and not self._announcement.ended else logging.DEBUG
-        )
-        logger.log(
-            level,
-            "%s left%s",
-            worker_exit.name,
-            f": {worker_exit.error}" if worker_exit.error else ".",
-        )
+            if report.fatal and not self._announcement.ended:
+                raise FatalError(report.error)
+        level = logging.INFO if report.error and not self._announcement.ended else logging.DEBUG
+        logger.log(level, "%s left%s", report.name, f": {report.error}" if report.error else ".")
 
     def _remove(self, worker: Worker) -> None:
         worker.present = False
@@ -186,6 +193,7 @@ class WorkerRegistry:
         self._free_mailboxes.append(worker.mailbox)
 
     def _refuse(self, reason: str) -> None:
+        """Logs why a worker was not admitted, once for each distinct reason."""
         if reason not in self._refusals:
             self._refusals.add(reason)
             logger.warning("Refused: %s", reason)
@@ -198,6 +206,10 @@ class WorkerRegistry:
         messaging.send(self._connection, protocol.ANNOUNCEMENT_TABLE, self._announcement)
 
     def announce_end(self, error: str | None) -> None:
+        """Announces that the run has finished, or failed with `error`, and lets workers leave.
+
+        Waits for them for up to `LOST_AFTER_SECS`, or for one second after a failure.
+        """
         with self.changed:
             self._publish(ended=True, error=error)
             if error is None:

@@ -1,4 +1,4 @@
-"""A worker's side of the protocol: finding the run, staying in it, and receiving mail."""
+"""Implements a worker's side of the protocol: it joins the run and receives messages."""
 
 import logging
 import queue
@@ -30,7 +30,10 @@ _CLOSING_SECS = 1.0
 
 
 class WorkerSession:
-    """A context manager, which tells the learner when and why this worker leaves."""
+    """Keeps one actor or evaluator in a run, across restarts of the learner.
+
+    Use it as a context manager. The exit tells the learner that this worker is leaving, and why.
+    """
 
     def __init__(
         self, connection: Connection, role: str, name: str, platform: str, timeout_secs: float
@@ -45,10 +48,10 @@ class WorkerSession:
         self._idle_since: float | None = time.monotonic()
         self._in_run = False
         self._next: RunAnnouncement | None = None
-        self._serving: RunAnnouncement | None = (
-            None  # Of the learner whose settings this worker has.
-        )
-        # May take mail as it arrives, in the connection's thread, and then returns True.
+        # The announcement of the learner whose settings this worker is using.
+        self._serving: RunAnnouncement | None = None
+        # This hook sees each message as it arrives, in the connection's thread. If it returns True,
+        # the message counts as handled and `messages` does not yield it.
         self.intercept: Callable[[WorkerMessage, bytes], bool] = lambda *_: False
         self._left, self._closed = threading.Event(), threading.Event()
 
@@ -59,7 +62,7 @@ class WorkerSession:
         self._left.set()
         self._watch.close()
         if isinstance(error, Interrupted) and self._in_run:
-            # Environments must be closed by their own thread, if it is free soon enough.
+            # Only the thread that made the environments may close them, so wait briefly for it.
             self._inbox.put((End(""), b""))
             self._closed.wait(_CLOSING_SECS)
         reason = None
@@ -73,13 +76,14 @@ class WorkerSession:
 
     @property
     def is_outdated(self) -> bool:
-        """Whether another learner has taken the place of the one that it serves."""
+        """Whether this worker serves no learner yet, or one that a newer learner has replaced."""
         return not self._serving or self._watch.read().incarnation != self._serving.incarnation
 
     def learners(self, *, supervised: bool) -> Iterator[RunAnnouncement]:
-        """Yields the bulletin of each learner in turn, until the run ends. Read its `mail` then.
+        """Yields the announcement of each successive learner, until the run ends.
 
-        The replay server of a `supervised` worker has never served another run.
+        Iterate over `messages` for each one. A `supervised` worker trusts the first announcement
+        that it reads, because its replay server has never served another run.
         """
         self._next = self._watch.read() if supervised else self._watch.read_live()
         while run := self._next:
@@ -94,16 +98,20 @@ class WorkerSession:
             logger.info("The run has ended.")
 
     def require_spaces(self, run: RunAnnouncement, spaces: Spaces) -> None:
+        """Raises the error from `refuse` if this worker's `spaces` differ from the learner's."""
         if str(spaces) != run.spaces:
             name = run.config["env_name"]
             raise self.refuse(f"its {name} has {spaces}, and the learner's has {run.spaces}.")
 
     def refuse(self, reason: str) -> FatalError:
-        """An error that ends this worker, and not the run."""
+        """Returns an error to raise, which ends this worker but lets the run continue."""
         return _NotOurRun(f"{self._name} is refused: {reason}")
 
     def messages(self, run: RunAnnouncement) -> Iterator[tuple[WorkerMessage, bytes]]:
-        """Joins that learner, and yields mail and its payload until it is replaced or done."""
+        """Joins the learner that announced `run`, and yields each message with its payload.
+
+        Stops when the run ends or another learner takes over.
+        """
         self._serving, self._next = run, None
         if self._in_run:
             self._send_heartbeat(run)
@@ -150,6 +158,7 @@ class WorkerSession:
         messaging.send(self.connection, protocol.REPORTS_TABLE, heartbeat)
 
     def _follow(self, announcement: RunAnnouncement, run_id: str) -> None:
+        """Checks that this worker's run is still going, and listens to the assigned mailbox."""
         if announcement.run_id != run_id:
             raise self.refuse(
                 f"it belongs to run {run_id}, and the learner at {self.connection.address} now "
@@ -176,4 +185,4 @@ class WorkerSession:
 
 
 class _NotOurRun(FatalError):
-    """Ends this worker, and is no reason for the learner to stop."""
+    """An error that ends this worker without making the learner stop."""

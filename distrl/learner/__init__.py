@@ -1,0 +1,1 @@
+"""Implements the learner, which trains on collected data and records the run."""

@@ -1,4 +1,4 @@
-"""Who has done how much, for `distrl status` and the result."""
+"""Measures the throughput of the actors and the learner, for `distrl status` and the result."""
 
 import collections
 import threading
@@ -10,14 +10,17 @@ _WINDOW_SECS = 10.0
 
 
 class Activity:
+    """Counts the orders that each actor has answered, and remembers the recent iterations."""
+
     def __init__(self, steps_per_answer: int) -> None:
+        """`steps_per_answer` is the number of env steps in one round of one shard."""
         self._steps_per_answer = steps_per_answer
         self.answers_by_actor: collections.Counter[str] = collections.Counter()
         self._recent: collections.deque[tuple[Record, list[str]]] = collections.deque()
         self._lock = threading.Lock()
 
     def add(self, line: Record, actors: list[str]) -> None:
-        """`line` is an iteration's metrics, and `actors` names who collected each shard."""
+        """Records an iteration, given its metrics and the actor that collected each shard."""
         self.answers_by_actor.update(actors)
         with self._lock:
             self._recent.append((line, actors))
@@ -25,7 +28,7 @@ class Activity:
                 self._recent.popleft()
 
     def status(self, shards_by_actor: dict[str, int], evaluators: list[str]) -> dict[str, Any]:
-        """Rates cover the last few seconds."""
+        """Returns the data for `distrl status`, with rates over the last `_WINDOW_SECS` seconds."""
         with self._lock:
             lines = [line for line, _ in self._recent]
             answers = collections.Counter(name for _, actors in self._recent for name in actors)

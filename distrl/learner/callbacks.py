@@ -1,4 +1,4 @@
-"""The run's side of the callbacks, which themselves run in the caller of `distrl.train`."""
+"""Forwards events to the user's callbacks, which run in the process that called `distrl.train`."""
 
 import logging
 import threading
@@ -12,29 +12,37 @@ from distrl.system.channel import Channel, Message
 
 logger = logging.getLogger(__name__)
 
-_STOP = "stop.json"  # The event on which a callback last stopped the run.
+_STOP = "stop.json"  # Stores the event on which a callback last stopped the run.
 _REMINDER_SECS = 60.0
 
 
 class Callbacks:
+    """Sends each iteration's and evaluation's metrics to the callbacks, and waits for the reply."""
+
     def __init__(self, channel: Channel | None, folder: Folder) -> None:
         """`channel` is None if there are no callbacks."""
         self._channel, self._folder = channel, folder
         self._lock = threading.Lock()  # Evaluations come from another thread.
 
     def after_iteration(self, line: Record) -> tuple[Record, bool]:
-        """Their scalars, and whether the run ends here."""
+        """Returns the scalars that the callbacks add to `line`, and whether they stop the run."""
         reply = self._ask({"kind": "iteration", "metrics": line})
         if event := reply.get("stopped_on"):
             records.write_json(self._folder, _STOP, {"iteration": line["iteration"], "on": event})
         return reply.get("scalars", {}), bool(event)
 
     def after_evaluation(self, line: Record) -> Record:
-        """Their scalars. A stop comes with the next iteration's reply."""
+        """Returns the scalars that the callbacks add to the evaluation metrics `line`.
+
+        If a callback asks to stop, the next call of `after_iteration` reports that.
+        """
         return self._ask({"kind": "evaluation", "metrics": line}).get("scalars", {})
 
     def still_stop_at(self, iteration: int) -> bool:
-        """Whether callbacks stopped the run there, and today's do so on the same event."""
+        """Returns whether a run that callbacks stopped at `iteration` should stay stopped.
+
+        The stored event is sent to the current callbacks, which decide again.
+        """
         stop = self._channel and records.read_json(self._folder, _STOP, iteration=int, on=dict)
         if not stop or stop["iteration"] != iteration:
             return False

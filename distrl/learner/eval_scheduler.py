@@ -1,4 +1,4 @@
-"""Gets exports and evaluations done without making training, or each other, wait for them."""
+"""Schedules exports and evaluations, so that they block neither training nor each other."""
 
 import collections
 import copy
@@ -18,22 +18,27 @@ from distrl.system import threads
 
 logger = logging.getLogger(__name__)
 
-_BACKLOG_SECS = 30.0
-_ABSENCE_SECS = 10.0  # How long to wait for an evaluator before doing its work here.
-_PATIENCE_SECS = 3.0
-_STOPPING_SECS = 2.5
+_BACKLOG_SECS = 30.0  # A new evaluation displaces any that have been queued for longer.
+_ABSENCE_SECS = 10.0  # How long to wait for an evaluator before the learner does the work.
+_PATIENCE_SECS = 3.0  # How long to wait before resending a request that seems lost.
+_STOPPING_SECS = 2.5  # How long an interrupted run waits for its last export.
 
 type RequestHandler = Callable[[EvalRequest, bytes], EvalResult]
 
 
-class _Request(NamedTuple):
-    eval_request: EvalRequest
+class _Queued(NamedTuple):
+    request: EvalRequest
     weights: bytes
     made_at: float
 
 
 class EvalScheduler:
-    """Hands requests to an evaluator, or to a stand-in when there is none."""
+    """Sends export and evaluation requests to an evaluator, from two background threads.
+
+    If no evaluator is connected for `_ABSENCE_SECS`, a handler from `make_stand_in` does the work
+    in the learner's process. `on_evaluation` is called in the background with each evaluation's
+    request and result.
+    """
 
     def __init__(
         self,
@@ -45,39 +50,44 @@ class EvalScheduler:
         self._registry, self._warned = registry, False
         cached, lock = functools.cache(make_stand_in), threading.Lock()
 
-        def stand_in(eval_request: EvalRequest, weights: bytes) -> EvalResult:
+        def stand_in(request: EvalRequest, weights: bytes) -> EvalResult:
             with lock:
-                reviewer = cached()
-            return reviewer(eval_request, weights)
+                handler = cached()
+            return handler(request, weights)
 
-        self._exports = _Lane(connection, registry, stand_in, lambda *_: None)
-        self._evaluations = _Lane(connection, registry, stand_in, on_evaluation)
+        self._exports = _RequestQueue(connection, registry, stand_in, lambda *_: None)
+        self._evaluations = _RequestQueue(connection, registry, stand_in, on_evaluation)
         registry.on_eval_result = self._on_eval_result
 
     def export(self, train_state: TrainState, *, final: bool) -> None:
-        """Takes the place of any export that is still waiting."""
-        self._exports.add(self._request(train_state, 0, final), is_obsolete=lambda _: True)
+        """Queues an export of the state's policy, replacing any export that is still queued."""
+        self._exports.add(self._snapshot(train_state, 0, final), is_obsolete=lambda _: True)
 
     def evaluate(self, train_state: TrainState, episodes: int, *, final: bool) -> None:
-        """Takes the place of evaluations that have fallen far behind, apart from the first."""
-        request = self._request(train_state, episodes, final)
+        """Queues an evaluation of the state's policy over `episodes` episodes.
 
-        def is_obsolete(each: _Request) -> bool:
-            if not each.eval_request.iteration or request.made_at - each.made_at <= _BACKLOG_SECS:
+        Evaluations queued for over `_BACKLOG_SECS` are dropped, except that of the untrained
+        policy.
+        """
+        queued = self._snapshot(train_state, episodes, final)
+
+        def is_obsolete(each: _Queued) -> bool:
+            if not each.request.iteration or queued.made_at - each.made_at <= _BACKLOG_SECS:
                 return False
             logger.log(
                 logging.DEBUG if self._warned else logging.WARNING,
                 "Evaluation is over %g s behind training, so the one at %d steps is skipped. "
                 "Raise --eval_interval or lower --eval_episodes.",
                 _BACKLOG_SECS,
-                each.eval_request.clock,
+                each.request.clock,
             )
             self._warned = True
             return True
 
-        self._evaluations.add(request, is_obsolete)
+        self._evaluations.add(queued, is_obsolete)
 
     def export_before_stopping(self, train_state: TrainState) -> None:
+        """Exports the policy of an interrupted run, and waits at most `_STOPPING_SECS` for that."""
         self.export(train_state, final=False)
         if not self._exports.wait(_STOPPING_SECS):
             logger.warning("There was no time to export the last policy. Resuming exports it.")
@@ -89,26 +99,19 @@ class EvalScheduler:
                 logger.warning("Waiting for the last %s.", work)
                 lane.wait(None)
 
-    def _request(self, train_state: TrainState, episodes: int, final: bool) -> _Request:
-        counts = (
-            train_state.iteration,
-            train_state.env_steps,
-            train_state.train_steps,
-            train_state.clock,
-        )
-        longest = int(train_state.recent_episodes[:, 1].max(initial=0))
-        eval_request = EvalRequest(
-            "", *counts, episodes=episodes, final=final, longest_episode=longest
-        )
-        return _Request(eval_request, packing.pack(train_state.policy), self._registry.clock())
+    def _snapshot(self, state: TrainState, episodes: int, final: bool) -> _Queued:
+        counts = (state.iteration, state.env_steps, state.train_steps, state.clock)
+        longest = int(state.recent_episodes[:, 1].max(initial=0))
+        request = EvalRequest("", *counts, episodes=episodes, final=final, longest_episode=longest)
+        return _Queued(request, packing.pack(state.policy), self._registry.clock())
 
-    def _on_eval_result(self, eval_result: EvalResult) -> None:
-        if eval_result.sender in (each.recipient for each in self._registry.workers("evaluator")):
-            (self._evaluations if eval_result.returns else self._exports).eval_result = eval_result
+    def _on_eval_result(self, result: EvalResult) -> None:
+        if result.sender in (each.recipient for each in self._registry.workers("evaluator")):
+            (self._evaluations if result.returns else self._exports).result = result
 
 
-class _Lane:
-    """A queue of requests, and a thread that sees them through one at a time."""
+class _RequestQueue:
+    """A queue of requests, with a thread that completes them one at a time."""
 
     def __init__(
         self,
@@ -119,20 +122,20 @@ class _Lane:
     ) -> None:
         self._connection, self._registry = connection, registry
         self._stand_in, self._on_done = stand_in, on_done
-        self._waiting: collections.deque[_Request] = collections.deque()
+        self._waiting: collections.deque[_Queued] = collections.deque()
         self._lock, self._busy = threading.Condition(), False
-        self.eval_result: EvalResult | None = None
-        self._last_staffed = registry.clock()
+        self.result: EvalResult | None = None
+        self._evaluator_seen_at = registry.clock()
         threads.start(self._work)
 
-    def add(self, request: _Request, is_obsolete: Callable[[_Request], bool]) -> None:
+    def add(self, queued: _Queued, is_obsolete: Callable[[_Queued], bool]) -> None:
         with self._lock:
             kept = [each for each in self._waiting if not is_obsolete(each)]
-            self._waiting = collections.deque([*kept, request])
+            self._waiting = collections.deque([*kept, queued])
             self._lock.notify_all()
 
     def wait(self, timeout_secs: float | None) -> bool:
-        """Whether all requests were done in time."""
+        """Waits until every request is done. Returns False on a timeout."""
         with self._lock:
             return self._lock.wait_for(lambda: not (self._waiting or self._busy), timeout_secs)
 
@@ -142,30 +145,28 @@ class _Lane:
                 self._busy = False
                 self._lock.notify_all()
                 self._lock.wait_for(lambda: self._waiting)
-                eval_request, weights, _ = self._waiting.popleft()
+                request, weights, _ = self._waiting.popleft()
                 self._busy = True
-            eval_result = self._ask_evaluator(eval_request, weights) or self._stand_in(
-                eval_request, weights
-            )
-            self._on_done(eval_request, eval_result)
+            result = self._ask_evaluator(request, weights) or self._stand_in(request, weights)
+            self._on_done(request, result)
 
-    def _ask_evaluator(self, eval_request: EvalRequest, weights: bytes) -> EvalResult | None:
-        """None if there has been no evaluator for a while."""
+    def _ask_evaluator(self, request: EvalRequest, weights: bytes) -> EvalResult | None:
+        """Sends the request until it is answered. Returns None if no evaluator shows up in time."""
         registry, asked, sent_at, patience_secs = self._registry, None, 0.0, _PATIENCE_SECS
         with registry.changed:
-            self.eval_result = None
-            while not (self.eval_result and self.eval_result.iteration == eval_request.iteration):
+            self.result = None
+            while not (self.result and self.result.iteration == request.iteration):
                 if evaluator := next(iter(registry.workers("evaluator")), None):
-                    self._last_staffed = now = registry.clock()
-                    if eval_request.episodes:
+                    self._evaluator_seen_at = now = registry.clock()
+                    if request.episodes:
                         is_lost = evaluator.has_ignored(sent_at, patience_secs)
                     elif is_lost := asked is not None and now - sent_at > patience_secs:
-                        patience_secs *= 2  # Heartbeats do not say whether it is busy exporting.
+                        patience_secs *= 2  # Back off, as heartbeats do not show a running export.
                     if evaluator is not asked or is_lost:
                         asked, sent_at = evaluator, now
-                        message = copy.replace(eval_request, recipient=evaluator.recipient)
+                        message = copy.replace(request, recipient=evaluator.recipient)
                         messaging.send(self._connection, evaluator.mailbox, message, weights)
-                elif registry.clock() - self._last_staffed > _ABSENCE_SECS:
+                elif registry.clock() - self._evaluator_seen_at > _ABSENCE_SECS:
                     return None
                 registry.changed.wait()
-            return self.eval_result
+            return self.result

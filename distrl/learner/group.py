@@ -1,6 +1,7 @@
-"""Several learners that make one update together, each from the sequences of its own shards.
+"""Lets several learners make each update together, each from the sequences of its own shards.
 
-The chief runs the run. It hands each follower its sequences, and checks its variables afterwards.
+The chief (rank 0) drives the run. It sends each follower its part of the batch, and checks after
+each iteration that the follower's variables match its own.
 """
 
 import functools
@@ -26,7 +27,7 @@ from distrl.ops.moments import Moments
 
 
 class MemberUpdate(Update):
-    """Each replica is a process that holds only its part of the batch."""
+    """An update in which each replica is a process that holds only its part of the batch."""
 
     def __init__(
         self, algorithm: Algorithm, strategy: tf.distribute.Strategy, whole: SequenceBatch
@@ -39,17 +40,19 @@ class MemberUpdate(Update):
         super().__init__(algorithm, strategy, self.example)
 
     def randomness(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each learner has an order of its own, of the samples that it holds."""
+        """Returns what `Update.randomness` does, but each learner shuffles only its own samples."""
         learners = self._config.num_learners
         orders, seeds = self._shuffled(number, parts=learners)
         return orders.reshape(len(seeds), learners, self._minibatches, -1).swapaxes(1, 2), seeds
 
     def _compiled(self, function: Any) -> Any:
-        # `prepare` pools its statistics, and XLA cannot hold an all-reduce.
+        # `prepare` pools its statistics, and an XLA program cannot contain an all-reduce.
         return function if function == self._algorithm.prepare else super()._compiled(function)
 
 
 class _ChiefUpdate(MemberUpdate):
+    """The chief's update, which first sends each follower its part of the batch."""
+
     learners: LearnerGroup
 
     def __call__(self, batch: SequenceBatch, number: int, clock: int) -> Arrays:
@@ -97,7 +100,7 @@ class Chief(Trainer):
 
 
 def announce(learners: LearnerGroup, spaces: Spaces, frame_stack: int) -> None:
-    """Tells the followers what to build their networks for, so that they make no environment."""
+    """Sends the followers the spaces and frame stack, so that they need not make an environment."""
     for rank in learners.followers:
         learners.send(rank, space_codec.encode(spaces) | {"frame_stack": frame_stack})
 
@@ -127,7 +130,7 @@ def follow(
 
 
 def _parts(batch: SequenceBatch, count: int) -> list[SequenceBatch]:
-    """Equal runs of environments, and so of shards."""
+    """Splits a batch [T, B, ...] into `count` equal parts along B."""
     return [
         map_structure(lambda column, i=i: np.split(column, count, axis=1)[i], batch)
         for i in range(count)

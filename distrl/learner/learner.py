@@ -1,4 +1,4 @@
-"""The learner: orders rounds, trains on them, and triggers everything else."""
+"""Implements the learner's main loop, which collects, trains, logs and schedules evaluations."""
 
 import copy
 import dataclasses
@@ -26,13 +26,16 @@ from distrl.storage.records import Record
 
 logger = logging.getLogger(__name__)
 
-_MIN_EPISODES = 20  # For --stop_at_return, so that a few lucky ones do not end a run.
-_EVALUATIONS, _MOST_ITERATIONS_BETWEEN = 10, 500  # In a run with no --eval_interval.
-_USUAL_EPISODE_STEPS = 1_000
+_MIN_EPISODES = 20  # Keeps a few lucky episodes from triggering --stop_at_return.
+# With no --eval_interval, these set how often to evaluate. See `_evaluation_is_due`.
+_EVALUATIONS, _MOST_ITERATIONS_BETWEEN = 10, 500
+_USUAL_EPISODE_STEPS = 1_000  # The assumed episode length until there are episodes to measure.
 
 
 @dataclasses.dataclass
 class Learner:
+    """Runs iterations, each of which trains on one round from the source, until the run ends."""
+
     config: Config
     trainer: Trainer
     registry: WorkerRegistry
@@ -41,20 +44,21 @@ class Learner:
     writer: RunWriter
     wall_secs: Callable[[], float]
     callbacks: Callbacks
-    device: str  # The kind that it trains on.
+    device: str  # The kind of device that it trains on, such as "CPU".
     _has_diverged: bool = False
 
     def run(self, untrained: TrainState | None, train_state: TrainState) -> Record:
         """Trains from `train_state` to the end of the budget or a stop, and returns the result.
 
-        `untrained` is where the run began, if that can still be had.
+        `untrained` is the state at iteration 0, or None if it cannot be rebuilt. A resumed run
+        evaluates that state if its evaluation is missing.
         """
         self._activity = Activity(self.config.batch_size // self.config.num_shards)
         self.registry.status = self._status
         stopped_by = self._reason_to_stop(
             train_state, self.callbacks.still_stop_at(train_state.iteration)
         )
-        # Either may have been waiting its turn when an earlier learner stopped.
+        # An earlier learner may have stopped with either of these evaluations still queued.
         if train_state.iteration and untrained:
             self._export_and_evaluate(untrained, export=False, final=False)
         self._export_and_evaluate(train_state, export=True, final=bool(stopped_by))
@@ -68,7 +72,7 @@ class Learner:
         return self._result(train_state, stopped_by)
 
     def _iterate(self, before: TrainState, rounds: Rounds) -> tuple[TrainState, str | None]:
-        """Also returns why the run ends here, if it does."""
+        """Runs one iteration. Returns the new state and the reason to stop, if there is one."""
         started = time.perf_counter()
         data = rounds.after(before)
         collected = time.perf_counter()
@@ -122,7 +126,10 @@ class Learner:
         return "budget" if train_state.iteration >= self.config.final_iteration else None
 
     def _export_and_evaluate(self, train_state: TrainState, *, export: bool, final: bool) -> None:
-        """Evaluates the untrained policy, the final one, and others by interval, each once."""
+        """Queues an export if `export` is set, and an evaluation if one is due and not yet done.
+
+        Evaluations are due for the untrained policy, for the final one, and at intervals between.
+        """
         config, iteration = self.config, train_state.iteration
         if export:
             self.scheduler.export(train_state, final=final)
@@ -131,7 +138,11 @@ class Learner:
             self.scheduler.evaluate(train_state, config.eval_episodes, final=final)
 
     def _evaluation_is_due(self, train_state: TrainState) -> bool:
-        """With no interval, at each tenth of the budget, but never for more steps than training."""
+        """Returns whether a periodic evaluation falls on this iteration.
+
+        With no --eval_interval, the period is a tenth of the budget, or 500 iterations if that is
+        less. It is multiplied as needed so that evaluation takes no more env steps than training.
+        """
         config = self.config
         if config.eval_interval is not None:
             return self._due(train_state, config.eval_interval)
@@ -147,7 +158,7 @@ class Learner:
         return train_state.recent_episodes[scores.counted(train_state, self.config.num_envs)]
 
     def _due(self, train_state: TrainState, interval: int) -> bool:
-        """Whether the last iteration passed a multiple of `interval` train steps."""
+        """Returns whether the last iteration passed a multiple of `interval` train steps."""
         return bool(interval) and train_state.train_steps % interval < train_state.new_train_steps
 
     def _status(self) -> dict[str, Any]:

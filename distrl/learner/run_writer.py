@@ -1,4 +1,4 @@
-"""Writes down what the learner does, in the background, so that no disk holds up training."""
+"""Writes metrics, replay rows and checkpoints in the background, so training need not wait."""
 
 import logging
 import statistics
@@ -32,16 +32,16 @@ _MAX_BACKLOG_BYTES = 2**28
 
 class _Entry(NamedTuple):
     line: Record
-    summary: Record  # What TensorBoard gets.
-    to_keep: TrainState | None
-    new_rows: np.ndarray | None  # Of the replay buffer.
+    summary: Record  # The values to write to TensorBoard.
+    to_keep: TrainState | None  # A state to checkpoint permanently, for --checkpoints_at.
+    new_rows: np.ndarray | None  # The rows [N, bytes] that were added to the replay buffer.
 
 
 class RunWriter:
-    """A context manager. However the learner ends, its last finished iteration is checkpointed.
+    """Records a run in its folder. As a context manager, it checkpoints on any kind of exit.
 
-    Lines reach the disk before the checkpoint that covers them, and a resumed run drops those
-    past its checkpoint. So each iteration has exactly one line.
+    Lines of metrics reach the disk before the checkpoint that covers them, and a resumed run drops
+    the lines past its checkpoint. Each iteration therefore has exactly one line.
     """
 
     def __init__(
@@ -53,7 +53,7 @@ class RunWriter:
         callbacks: Callbacks,
         example: SequenceBatch,
     ) -> None:
-        """Drops what was written after `train_state`. `example` gives the layout of replay rows."""
+        """Drops records written after `train_state`. `example` gives the replay rows' layout."""
         self._folder, self._lease, self._config = folder, lease, config
         self._callbacks = callbacks
         self.replay_log = ReplayLog(folder, example, config.buffer_capacity, train_state.rows_added)
@@ -96,6 +96,7 @@ class RunWriter:
             console.say(f"Saved at {self.saved.clock:,} steps. The same command resumes.")
 
     def close(self) -> None:
+        """Writes all that is queued, checkpoints the last finished iteration, and stops writing."""
         try:
             self.flush(checkpoint=True, last=True)
         finally:
@@ -104,6 +105,10 @@ class RunWriter:
     def add_iteration(
         self, train_state: TrainState, line: Record, summary: Record, new_rows: np.ndarray | None
     ) -> None:
+        """Queues an iteration's metrics `line`, TensorBoard `summary` and replay rows [N, bytes].
+
+        Blocks to write them only if the queued rows exceed `_MAX_BACKLOG_BYTES`.
+        """
         before, after = self._latest.clock, train_state.clock
         keep = any(before < steps <= after for steps in self._config.checkpoints_at)
         with self._lock:
@@ -114,34 +119,33 @@ class RunWriter:
         if backlog > _MAX_BACKLOG_BYTES:  # The disk is slower than the actors.
             self.flush()
 
-    def add_evaluation(
-        self, eval_request: EvalRequest, eval_result: EvalResult, wall_secs: float
-    ) -> None:
+    def add_evaluation(self, request: EvalRequest, result: EvalResult, wall_secs: float) -> None:
+        """Turns an evaluation into a line of metrics, passes it to the callbacks and queues it."""
         line = {
-            "iteration": eval_request.iteration,
-            "env_steps": eval_request.env_steps,
-            "train_steps": eval_request.train_steps,
+            "iteration": request.iteration,
+            "env_steps": request.env_steps,
+            "train_steps": request.train_steps,
             "wall_secs": round(wall_secs, 3),
-            "eval_return": statistics.fmean(eval_result.returns),
-            "eval_return_std": statistics.pstdev(eval_result.returns),
-            "eval_episode_length": statistics.fmean(eval_result.lengths),
-            "episodes": len(eval_result.returns),
-            **eval_result.info,
+            "eval_return": statistics.fmean(result.returns),
+            "eval_return_std": statistics.pstdev(result.returns),
+            "eval_episode_length": statistics.fmean(result.lengths),
+            "episodes": len(result.returns),
+            **result.info,
         }
-        if eval_result.cut_episodes:
-            line["cut_episodes"] = eval_result.cut_episodes
+        if result.cut_episodes:
+            line["cut_episodes"] = result.cut_episodes
             if not any("cut_episodes" in each for each in self.evaluations.values()):
                 logger.warning(
                     "%d evaluation episodes of %s had not ended after %d steps, and are scored as "
                     "far as that. %s",
-                    eval_result.cut_episodes,
+                    result.cut_episodes,
                     self._config.env.env_name,
-                    max(eval_result.lengths),
+                    max(result.lengths),
                     ADVICE_ON_ENDLESS,
                 )
         line |= self._callbacks.after_evaluation(line)
         with self._lock:
-            self.evaluations[eval_request.iteration] = line
+            self.evaluations[request.iteration] = line
             self._new_evaluations.append(line)
 
     def _flush_unless_costly(self) -> None:
@@ -149,6 +153,10 @@ class RunWriter:
             self.flush()
 
     def flush(self, *, checkpoint: bool = False, last: bool = False) -> None:
+        """Writes all that is queued, and a checkpoint if one is overdue or `checkpoint` is set.
+
+        After a flush with `last`, or one that fails, nothing more is written.
+        """
         with self._writing:
             if self._closed.is_set():
                 return

@@ -1,4 +1,4 @@
-"""Trains on one round of data, and so makes the run's next `TrainState`."""
+"""Trains on one round of data to produce the run's next `TrainState`."""
 
 import copy
 import functools
@@ -23,16 +23,20 @@ from distrl.learner.update import GRADIENTS, Update
 from distrl.ops.moments import Moments
 from distrl.system import importing
 
-_SPACES = "spaces"  # Among the fixed settings, though it has no flag.
+_SPACES = "spaces"  # The key of the spaces among the fixed settings. It has no flag.
 
 
 class Trained(NamedTuple):
+    """The result of one iteration: the new state and the values to log."""
+
     train_state: TrainState
     scalars: dict[str, float | None]
-    histograms: Arrays  # Those that the config asks for.
+    histograms: Arrays  # Only the histograms that the config asks for.
 
 
 class Trainer:
+    """Passes each round through the buffer, and runs an update on every batch that comes out."""
+
     def __init__(
         self,
         spaces: Spaces,
@@ -47,10 +51,14 @@ class Trainer:
 
     @functools.cached_property
     def update(self) -> Update:
+        """The algorithm's update, which is traced on first use."""
         return Update(self.algorithm, self._strategy, self.buffer.example)
 
     def begin(self, platform: str, observations: Moments | None = None) -> TrainState:
-        """A run that starts from the algorithm's variables as they are now."""
+        """Returns the state at iteration 0, with the algorithm's current variables.
+
+        `observations` has the statistics from a warm start. Without it, the statistics start empty.
+        """
         if observations is None:
             inputs = (self._spaces.inputs[index] for index in self.algorithm.policy.normalized)
             observations = Moments.empty((sum(leaf.size for leaf in inputs),))
@@ -71,6 +79,11 @@ class Trainer:
         )
 
     def restore(self, train_state: TrainState) -> None:
+        """Loads the variables of a checkpoint into the algorithm.
+
+        Raises `FatalError` if the fixed settings, the spaces or the variables' shapes have changed.
+        """
+
         def shapes(variables: Arrays) -> dict[str, tuple[int, ...]]:
             return {name: array.shape for name, array in variables.items()}
 
@@ -129,7 +142,7 @@ class Trainer:
         return Trained(after, scalars, self._histograms(data.sequences, metrics, variables))
 
     def _learn(self, before: TrainState) -> tuple[Arrays, int]:
-        """The metrics, as means over the round's updates, and the number of train steps."""
+        """Runs the iteration's updates. Returns their mean metrics and the train steps taken."""
         results: list[Arrays] = []
         for batch in self.buffer.batches(before.iteration):
             number = before.train_steps // self.update.train_steps + len(results)
@@ -167,7 +180,7 @@ class Trainer:
 def _require_finite(arrays: Arrays, iteration: int) -> None:
     if not (broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]):
         return
-    # Name the likeliest cause, which then spoils all the rest.
+    # A NaN spreads, so name its likeliest origin: the returns first, and then a loss.
     source = min(broken, key=lambda name: (name != "returns", not name.endswith("loss")))
     raise FatalError(
         f"Training diverged: {source} is NaN or infinite in iteration {iteration}, whose update "

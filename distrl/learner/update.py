@@ -1,4 +1,4 @@
-"""One update of any algorithm, as one call into TensorFlow."""
+"""Runs one update of any algorithm as a single call into TensorFlow."""
 
 import ctypes
 import functools
@@ -20,15 +20,17 @@ from distrl.ops.loops import map_structure, mean_over, unfused
 from distrl.system.importing import user_traceback
 
 GRADIENTS = "gradients/"
-_LARGE_PRODUCT, _LARGE_PRODUCT_WITH_REPLAY = 2**26, 2**24  # Multiplications in a matrix product.
+# From this many multiplications in one matrix product, a CPU is faster without XLA.
+_LARGE_PRODUCT, _LARGE_PRODUCT_WITH_REPLAY = 2**26, 2**24
 
 
 class Update:
-    """Shuffled minibatch epochs.
+    """Trains on a batch for several epochs of shuffled minibatches, one train step for each.
 
-    On one device the whole iteration is a single XLA program. A strategy cannot all-reduce inside
-    one, so there the same steps run in a graph loop, each compiled separately. Every replica holds
-    the whole batch and takes its share of each minibatch.
+    On one device the whole update is a single XLA program, unless a plain graph would be faster. A
+    distribution strategy cannot all-reduce inside an XLA program, so with a strategy the same steps
+    run in a graph loop, each compiled separately. Every replica holds the whole batch and takes its
+    share of each minibatch.
     """
 
     def __init__(
@@ -37,7 +39,7 @@ class Update:
         strategy: tf.distribute.Strategy | None,
         example: SequenceBatch,
     ) -> None:
-        """`example` gives the batch's shapes."""
+        """Traces the update for batches with the shapes and dtypes of `example`, [T, B, ...]."""
         self._algorithm, self._strategy, self._config = algorithm, strategy, algorithm.config
         self._has_run = False
         self._minibatches = self._config.update_size // self._config.minibatch_size
@@ -87,7 +89,10 @@ class Update:
                 )
 
     def __call__(self, batch: SequenceBatch, number: int, clock: int) -> Arrays:
-        """Trains on `batch`, after `number` other updates. Metrics of train steps are means."""
+        """Trains on `batch` [T, B, ...], and returns metrics, averaged over train steps.
+
+        `number` counts the earlier updates and seeds the shuffling. Schedules are read at `clock`.
+        """
         inputs = map_structure(
             tf.convert_to_tensor, (batch, *self.randomness(number), self._scheduled(clock))
         )
@@ -97,20 +102,21 @@ class Update:
                 refresh()
         if not self._has_run:
             self._has_run = True
-            ctypes.CDLL(None).malloc_trim(0)  # Hands back the memory that compiling took.
+            ctypes.CDLL(None).malloc_trim(0)  # Returns the memory used in compiling to the OS.
         return metrics
 
     def randomness(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        """Sample numbers [epoch, minibatch, replica, share], and a seed for each epoch.
+        """Returns the shuffled sample indices and the seeds for the update with this `number`.
 
-        Each epoch has every sample once.
+        The indices have shape [epochs, minibatches, replicas, samples per replica], and each epoch
+        has every sample once. The seeds have shape [epochs, 2].
         """
         replicas = self._strategy.num_replicas_in_sync if self._strategy else 1
         orders, seeds = self._shuffled(number, parts=1)
         return orders.reshape(len(seeds), self._minibatches, replicas, -1), seeds
 
     def _shuffled(self, number: int, parts: int) -> tuple[np.ndarray, np.ndarray]:
-        """For each epoch: a permutation of each of so many equal parts of the batch, and a seed."""
+        """Returns permutations [epochs * parts, N / parts] of N samples, and seeds [epochs, 2]."""
         config, rng = self._config, generator(self._config.seed, Purpose.UPDATE, number)
         count, epochs = config.update_size // config.train_length // parts, config.learning.epochs
         orders = np.array([rng.permutation(count) for _ in range(epochs * parts)], np.int32)
@@ -129,7 +135,7 @@ class Update:
             samples = self._on_replicas(self._samples, prepared, seeds[number])
             return self._epoch(objectives, samples, orders[number], scheduled)
 
-        # Stretches of epochs in which the same objectives take part.
+        # Split the epochs into stretches within which the same objectives are active.
         last, objectives = self._config.learning.epochs, self._algorithm.objectives
         ends, stretches = sorted({min(o.epochs or last, last) for o in objectives}), []
         for first, end in itertools.pairwise([0, *ends]):
@@ -141,7 +147,10 @@ class Update:
     def _epoch(
         self, objectives: list[Objective], samples: Any, order: tf.Tensor, scheduled: Tensors
     ) -> Tensors:
-        """The loop's body holds as many train steps as the periods need, and so no condition."""
+        """Runs one epoch of train steps, and returns their mean metrics.
+
+        The loop body unrolls one full cycle of the objectives' periods, so it needs no conditional.
+        """
         cycle = math.lcm(*(objective.period for objective in objectives))
 
         def steps(number: tf.Tensor) -> Tensors:
@@ -195,8 +204,8 @@ class Update:
 
     def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if self._one_program:
-            return function  # It becomes part of that.
-        # Traced anew for each replica, which has its own copies of the variables.
+            return function  # It is compiled as part of the single XLA program.
+        # Trace on every call, because each replica has its own copies of the variables.
         return lambda *args: tf.function(function, autograph=False, jit_compile=True)(*args)
 
     def _on_replicas(self, function: Callable[..., Any], *args: Any) -> Any:
@@ -209,10 +218,11 @@ class Update:
 
 
 def _is_faster_without_xla(algorithm: Algorithm) -> bool:
-    """On a CPU, XLA's convolutions are slower than oneDNN's, and it does one thing at a time.
+    """Returns True for networks on a CPU that have convolutions or large matrix products.
 
-    A plain graph runs products side by side, which pays once they are large. With replay it pays
-    sooner, since the actors leave cores idle.
+    On a CPU, XLA's convolutions are slower than oneDNN's, and XLA runs one operation at a time. A
+    plain graph runs matrix products in parallel, which pays once they are large. With replay it
+    pays sooner, since the actors leave cores idle.
     """
     shapes = [v.shape for v in algorithm.network_variables if "CPU" in v.device]
     largest = max((shape.num_elements() for shape in shapes), default=0)
@@ -223,7 +233,7 @@ def _is_faster_without_xla(algorithm: Algorithm) -> bool:
 
 
 def _means(weighted: list[tuple[int, Tensors]]) -> Tensors:
-    """Of each metric, over the parts that have it."""
+    """Returns each metric's weighted mean over the (weight, metrics) pairs that contain it."""
     means = {}
     for name in {name: None for _, metrics in weighted for name in metrics}:
         parts = [(weight, metrics[name]) for weight, metrics in weighted if name in metrics]

@@ -1,0 +1,1 @@
+"""Implements the roles that serve the learner: actor, evaluator and replay server."""

@@ -1,4 +1,4 @@
-"""The actor: carries out orders, each one round of one shard."""
+"""Implements the actor, which collects one round of one shard for each order from the learner."""
 
 import dataclasses
 import random
@@ -24,20 +24,22 @@ from distrl.system.watchdog import Watchdog
 
 @dataclasses.dataclass
 class _Shard:
-    """A shard that this actor has worked on, and its last answer, in case that got lost."""
+    """A shard that this actor has worked on. Its last answer is kept in case it must be resent."""
 
-    episodes: EnvRunner | None  # None once it has been released.
+    runner: EnvRunner | None  # None while the shard's environments are closed.
     last_order: Order | None = None
-    last_state: bytes | None = None  # Which its environments are in, if they can be saved.
+    last_state: bytes | None = None  # The environments' current state, if they can be saved.
     last_answer: dict[str, Column] = dataclasses.field(default_factory=dict)
 
     def close(self) -> None:
-        if self.episodes:
-            self.episodes.close()
-        self.episodes = self.last_state = None
+        if self.runner:
+            self.runner.close()
+        self.runner = self.last_state = None
 
 
 class Actor:
+    """Runs the policy in the shards that the learner assigns, and writes the results to Reverb."""
+
     def __init__(
         self,
         config: Config,
@@ -58,10 +60,12 @@ class Actor:
         self._shards: dict[int, _Shard] = {}
 
     def handle(self, message: WorkerMessage, payload: bytes) -> None:
+        """Loads the policy from a `Weights` message, or carries out an `Order`."""
         if isinstance(message, Weights):
             self._variables.assign(packing.unpack(payload))
             self._weights = message
-        # Without its weights an order is dropped. The learner sees us idle, and sends both again.
+        # An order whose weights never arrived is dropped. The learner then sees that this actor is
+        # idle, and sends both again.
         elif isinstance(message, Order) and self._weights == Weights(
             message.recipient, message.version
         ):
@@ -71,17 +75,25 @@ class Actor:
                 self._connection.write("sequences", answer, self._items)
 
     def close(self) -> None:
+        """Closes the environments of every shard. A later order opens them again."""
         with self._watchdog.watching():
             while self._shards:
                 self._shards.popitem()[1].close()
 
     def _close_shards_before(self, round_number: int, keep: int) -> None:
-        """A shard that has fallen further behind than the lag allows has gone to another actor."""
+        """Closes the shards, other than `keep`, whose last order was before `round_number`.
+
+        A shard that is further behind than the policy lag allows has moved to another actor.
+        """
         for number, shard in list(self._shards.items()):
             if number != keep and shard.last_order and shard.last_order.round < round_number:
                 self._shards.pop(number).close()
 
     def _answer(self, order: Order, state: bytes) -> dict[str, Column] | None:
+        """Collects the ordered round from the packed shard `state`, and returns its columns.
+
+        A repeat of the last order gets the same answer again, and an older order gets None.
+        """
         number, size = order.shard, self._config.shard_size
         self._close_shards_before(order.round - self._config.policy_lag - 2, keep=number)
         shard = self._shards.setdefault(number, _Shard(None))
@@ -91,20 +103,20 @@ class Actor:
                 if order.release:
                     shard.close()
                 return shard.last_answer if order.round == last.round else None
-            continued = order.round == last.round + 1 and shard.episodes is not None
-        if shard.episodes is None:
+            continued = order.round == last.round + 1 and shard.runner is not None
+        if shard.runner is None:
             indices = range(number * size, (number + 1) * size)
-            shard.episodes = EnvRunner(self.task, indices, self._watchdog.tick, self._state_spec)
-        episodes, notes, shared_before = shard.episodes, [], _shared_generators()
+            shard.runner = EnvRunner(self.task, indices, self._watchdog.tick, self._state_spec)
+        runner, notes, shared_before = shard.runner, [], _shared_generators()
 
         rng = generator(self._config.seed, Purpose.ROLLOUT, order.shard, order.round)
-        if state == shard.last_state:  # Restoring may cost a simulator as much as a reset.
+        if state == shard.last_state:  # Skip the restore, which can cost as much as a reset.
             continued = True
         elif saved := packing.unpack(state):
-            notes, continued = episodes.restore(saved), True
+            notes, continued = runner.restore(saved), True
         elif not continued:
-            episodes.start(rng)
-        sequence = self._rollout(episodes, rng, Exploration(*order.exploration))
+            runner.start(rng)
+        sequence = self._rollout(runner, rng, Exploration(*order.exploration))
         if limit := self.task.reward_clip:
             sequence.reward.clip(-limit, limit, out=sequence.reward)
         if _shared_generators() != shared_before:
@@ -113,18 +125,18 @@ class Actor:
                 "and not only from its own."
             )
 
-        outcome = scores.outcome(episodes.take_stats(), episodes.save(), continued, notes)
+        summary = scores.outcome(runner.take_stats(), runner.save(), continued, notes)
         key = OrderKey(order.recipient, order.shard, order.round)
         shard.last_order = order
-        shard.last_state = packing.pack(outcome.state) if outcome.state else None
-        shard.last_answer = {"key": key.encode(), "outcome": outcome.encode(), **sequence.columns()}
+        shard.last_state = packing.pack(summary.state) if summary.state else None
+        shard.last_answer = {"key": key.encode(), "outcome": summary.encode(), **sequence.columns()}
         if order.release:
             shard.close()
         return shard.last_answer
 
 
 def _shared_generators() -> Any:
-    """The state of the generators that all environments of a process share."""
+    """Returns the states of the global random generators of NumPy, `random` and PyTorch."""
     numpy_state: Any = np.random.get_state()
     torch = sys.modules.get("torch")
     torch_state = torch and torch.get_rng_state().numpy().tobytes()

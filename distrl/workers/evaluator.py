@@ -1,4 +1,4 @@
-"""The evaluator: plays greedy episodes and has SavedModels written, away from the learner."""
+"""Implements the evaluator, which plays greedy episodes and exports policies for the learner."""
 
 import functools
 import statistics
@@ -19,15 +19,15 @@ from distrl.system.watchdog import Watchdog
 from distrl.workers.publisher import EXPORT_SECS, Publisher
 
 _STEPS_PER_CALL = 25
-_VIDEO_SECS = 20.0  # Without a GPU, MuJoCo takes about as long to draw them.
+_VIDEO_SECS = 20.0  # Without a GPU, MuJoCo takes about this long to render such a video.
 
 
 class Abandoned(Exception):
-    """Nobody is waiting for the evaluation any more."""
+    """Ends an evaluation early because no learner is waiting for its result any more."""
 
 
 class Evaluator:
-    """One thread evaluates, and another may export meanwhile."""
+    """Answers `EvalRequest`s. One thread may export a policy while another thread evaluates."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class Evaluator:
         run_id: str | None = None,
         filmed: Task | None = None,
     ) -> None:
-        """With `filmed`, the task loaded to render, each evaluation also makes a video."""
+        """If `filmed`, the task loaded for rendering, is given, evaluations also record video."""
         config, policy = algorithm.config, algorithm.policy
         self._seed, self._task, self._folder, self._watchdog = config.seed, task, folder, watchdog
         self._indices, self._state_spec = evaluation.indices_of(config), policy.state_spec
@@ -46,38 +46,42 @@ class Evaluator:
         count = len(self._indices)
         self._rollout = Rollout(policy, task.spaces, _STEPS_PER_CALL, count, greedy=True)
         self._publisher = Publisher(algorithm, task.spaces, folder, run_id)
-        self._episodes: EnvRunner | None = None
+        self._runner: EnvRunner | None = None
         self._patience = evaluation.Patience(task)
         self._filmed = filmed and (filmed, Rollout(policy, task.spaces, 1, 1, greedy=True))
-        self.is_unwanted: Callable[[], bool] = lambda: False  # If so, `Abandoned` is raised.
+        # An evaluation polls this hook, and raises `Abandoned` once it returns True.
+        self.is_unwanted: Callable[[], bool] = lambda: False
 
-    def handle(self, eval_request: EvalRequest, packed_weights: bytes) -> EvalResult:
+    def handle(self, request: EvalRequest, packed_weights: bytes) -> EvalResult:
+        """Evaluates the given weights, or exports them if the request asks for no episodes.
+
+        An evaluation also exports the policy if it is the best so far. Episodes whose simulation
+        diverged are left out. If all diverged, they are reported, but cannot make a best policy.
+        """
         weights = packing.unpack(packed_weights)
-        if not eval_request.episodes:
-            self._publisher.latest(eval_request, weights)
-            return EvalResult(eval_request.recipient, eval_request.iteration, [], [], {})
+        if not request.episodes:
+            self._publisher.latest(request, weights)
+            return EvalResult(request.recipient, request.iteration, [], [], {})
         self._variables.assign(weights)
-        played, cut = self._play(eval_request)
+        played, cut = self._play(request)
         if has_whole := bool((whole := played.without_diverged()).episodes):
             played = whole
         returns = [episode.total_reward for episode in played.episodes]
         lengths = [episode.length for episode in played.episodes]
         if has_whole:
-            self._publisher.scored(eval_request, weights, statistics.fmean(returns))
+            self._publisher.scored(request, weights, statistics.fmean(returns))
         if self._filmed:
-            self.close()  # The filmed environment has the first of their indices.
-            self._record(*self._filmed, f"{VIDEOS}/{eval_request.clock}.mp4")
+            self.close()  # The video's environment reuses the first evaluation index.
+            self._record(*self._filmed, f"{VIDEOS}/{request.clock}.mp4")
         info = scores.evaluation_info(played)
-        return EvalResult(
-            eval_request.recipient, eval_request.iteration, returns, lengths, info, cut
-        )
+        return EvalResult(request.recipient, request.iteration, returns, lengths, info, cut)
 
     def close(self) -> None:
         """Closes the environments. The next evaluation opens them again."""
-        episodes, self._episodes = self._episodes, None
-        if episodes:
+        runner, self._runner = self._runner, None
+        if runner:
             with self._watchdog.watching():
-                episodes.close()
+                runner.close()
 
     def _record(self, task: Task, step: Rollout, name: str) -> None:
         rng = generator(self._seed, Purpose.EVALUATION)
@@ -88,20 +92,20 @@ class Evaluator:
         with self._watchdog.watching(f"Writing {name}", EXPORT_SECS):
             self._folder.write(name, film.mp4)
 
-    def _play(self, eval_request: EvalRequest) -> tuple[EpisodeStats, int]:
-        """Also returns how many of the episodes were cut for want of an end."""
+    def _play(self, request: EvalRequest) -> tuple[EpisodeStats, int]:
+        """Returns the played episodes, and how many were cut because they did not end in time."""
 
         def advance() -> None:
             if self.is_unwanted():
                 raise Abandoned
             self._patience.update()
-            self._rollout(episodes, rng)
+            self._rollout(runner, rng)
 
         rng, task = generator(self._seed, Purpose.EVALUATION), evaluation.with_an_end(self._task)
         with self._watchdog.watching():
-            episodes = self._episodes = self._episodes or EnvRunner(
+            runner = self._runner = self._runner or EnvRunner(
                 task, self._indices, self._watchdog.tick, self._state_spec
             )
-            self._patience.begin(episodes, eval_request.longest_episode)
-            played = evaluation.play(episodes, eval_request.episodes, advance, rng)
+            self._patience.begin(runner, request.longest_episode)
+            played = evaluation.play(runner, request.episodes, advance, rng)
         return played, self._patience.count_cut(played)

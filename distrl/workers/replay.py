@@ -1,4 +1,4 @@
-"""The replay role: hosts the tables until the run ends."""
+"""Implements the replay role, which hosts the Reverb tables until the run ends."""
 
 import contextlib
 import logging
@@ -14,11 +14,15 @@ from distrl.replay.connection import connect
 
 logger = logging.getLogger(__name__)
 
-_LINGER_SECS = 2.0  # For workers that have yet to read that the run is over.
+_LINGER_SECS = 2.0  # Gives the workers time to read that the run is over.
 
 
 def serve(network: ClusterConfig, tables: ReplaySpec = ()) -> None:
-    """Needs no settings of the run: it starts over with the tables that the learner asks for."""
+    """Serves the message tables and the experience queues `tables` until the run ends.
+
+    The role needs none of the run's settings, because it restarts the server whenever the learner
+    announces different queues. Raises `FatalError` if the run fails.
+    """
     logger.info("Serving replay on port %d.", network.port)
     wanted: ReplaySpec | None = tables
     while wanted is not None:
@@ -34,7 +38,7 @@ def serve(network: ClusterConfig, tables: ReplaySpec = ()) -> None:
 
 
 def _follow(watch: AnnouncementWatch, served: ReplaySpec) -> ReplaySpec | None:
-    """Returns other tables to serve, or None once the run is over."""
+    """Waits for the learner to ask for other tables and returns them, or None if the run ends."""
     watch.hurried = False
     while True:
         announcement = watch.read()

@@ -18,7 +18,7 @@ BUFFERS: dict[object, type[Buffer]] = {
 
 
 def buffer_for(algorithm: Algorithm, spaces: Spaces) -> Buffer:
-    """Returns the algorithm's buffer, which is empty."""
+    """Returns a new, empty buffer of the kind that the algorithm asks for."""
     config, state = algorithm.config, algorithm.policy.state_spec
     name, label = config.data.buffer, f"The buffer of --algorithm={config.algorithm}"
     if isinstance(name, str) and ":" not in name and name not in BUFFERS:

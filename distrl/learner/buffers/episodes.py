@@ -18,10 +18,10 @@ _NEGLIGIBLE = 1e-7  # A reward discounted this far is lost in float32 anyway.
 
 
 class EpisodeBuffer(Buffer):
-    """Holds each environment's sequence back until the episode under way at its end is over.
+    """Holds each sequence until the episode that was running at its last step has ended.
 
-    The rest of that episode's return, and at a time limit the value of what would have followed,
-    is then added to the sequence's last reward, and that step is marked as a termination.
+    The rest of that episode's discounted return, bootstrapped from the value function at a time
+    limit, is then added to the sequence's last reward, and that step is marked as terminated.
     """
 
     def __init__(self, algorithm: Algorithm, example: SequenceBatch) -> None:
@@ -29,9 +29,10 @@ class EpisodeBuffer(Buffer):
         self._final_values = tf.function(algorithm.final_values, autograph=False)
         self._discount = self.config.learning.discount_factor
         self._layout = row_layout.describe(example)
-        self._age: float | None = None  # Mean rounds that the last batch had waited.
-        # For each sequence held: its environment and round, the return since its end, and the
-        # discount of the next reward, which is 0 once nothing more is to come.
+        self._age: float | None = None  # The mean number of rounds that the last batch was held.
+        # Each array has one entry per held sequence. "rest" is the discounted return collected
+        # since the sequence ended. "discount" applies to the next reward, and is 0 once the return
+        # is complete.
         self._held = {
             "rows": example.to_rows()[:0],
             "env": np.empty(0, int),

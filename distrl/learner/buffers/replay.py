@@ -16,9 +16,9 @@ from distrl.replay.row_store import RowStore
 
 
 class ReplayBuffer(Buffer):
-    """Stores each environment's sequence as a row, and samples a set amount for each round.
+    """Stores each environment's sequence as a row, and samples a fixed amount per round.
 
-    The samples, and their ratio to inserts, are thus the same whoever collects, and however fast.
+    The samples, and their ratio to inserts, thus do not depend on the number or speed of actors.
     """
 
     def __init__(self, algorithm: Algorithm, example: SequenceBatch) -> None:
@@ -28,7 +28,7 @@ class ReplayBuffer(Buffer):
         self._warmup_rows = min(self._spec.warmup_steps / length, self._capacity)
         row_bytes, self._batch_rows = example.to_rows().shape[1], config.update_size // length
         self._store = RowStore(self._capacity, row_bytes, self._spec.priority_exponent)
-        self._age: float | None = None  # Mean rounds since the last batch was collected.
+        self._age: float | None = None  # The mean age in rounds of the last sampled batch.
         zeros = np.zeros((self._batch_rows, row_bytes), np.uint8)
         self.example = self._batch(zeros, np.ones(self._batch_rows))
 
@@ -42,7 +42,7 @@ class ReplayBuffer(Buffer):
             yield from (self.sample(rng) for _ in range(self.config.updates_due(iteration)))
 
     def sample(self, rng: np.random.Generator) -> SequenceBatch:
-        """Draws one batch with replacement. Its importance weights are at most 1."""
+        """Draws a batch [T, B, ...] with replacement. Its importance weights are at most 1."""
         rows, self._sampled, chances = self._store.sample(rng, self._batch_rows)
         num_envs = self.config.num_envs
         self._age = self._store.end / num_envs - 1 - float(np.mean(self._sampled // num_envs))

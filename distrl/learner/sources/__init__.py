@@ -1,0 +1,1 @@
+"""Delivers rounds of experience to the learner, from actors or from another source."""

@@ -1,4 +1,4 @@
-"""Orders rounds from the actors, and puts their answers together."""
+"""Orders each round from the actors shard by shard, and assembles their answers."""
 
 import collections
 import dataclasses
@@ -30,7 +30,7 @@ _GATHER_SECS, _GATHER_EXPECTED_SECS = 2.0, 15.0  # How long the first order wait
 
 
 class ShardResult(NamedTuple):
-    """One round of one shard."""
+    """An actor's answer to one order: one round of one shard, with its statistics."""
 
     sequence: SequenceBatch
     outcome: RolloutSummary
@@ -40,21 +40,24 @@ class ShardResult(NamedTuple):
 
 @dataclasses.dataclass
 class _Shard:
+    """The learner's record of a shard: its next round, its actor and its outstanding order."""
+
     number: int
-    round: int  # The next to collect.
+    round: int  # The next round to collect.
     state: bytes
     actor: Worker | None = None
-    heir: Worker | None = None  # Takes it over once its actor has answered, and closed it.
-    sent_at: float | None = None  # None while no order is out.
+    next_actor: Worker | None = None  # Takes over once `actor` has answered and closed the shard.
+    sent_at: float | None = None  # When the outstanding order was sent, or None if there is none.
     patience_secs: float = _MIN_PATIENCE_SECS
-    # The columns received so far for that round, by sender and table.
-    halves: dict[tuple[str, str], dict[str, Any]] = dataclasses.field(default_factory=dict)
+    # The columns received so far for this round, by sender and table.
+    received: dict[tuple[str, str], dict[str, Any]] = dataclasses.field(default_factory=dict)
 
 
 class ActorSource(Source):
-    """Each shard has at most one order out, sent as soon as the policy version for it exists.
+    """The usual source, which assigns shards to actors and resends orders that get lost.
 
-    That bounds the policy lag and the tables' size with no other back-pressure.
+    Each shard has at most one outstanding order, sent as soon as the policy version for it exists.
+    That bounds the policy lag and the size of the tables with no other back-pressure.
     """
 
     def __init__(
@@ -105,7 +108,7 @@ class ActorSource(Source):
             rollouts=tuple(each.outcome for each in results),
             observations=tuple(each.observations for each in results),
             actors=tuple(each.actor.name for each in results),
-            unrepeatable=tuple(_irregularities(state, results)),
+            unrepeatable=tuple(_unrepeatable_reasons(state, results)),
         )
 
     def shards_by_actor(self) -> dict[str, int]:
@@ -120,16 +123,19 @@ class ActorSource(Source):
                 self._order(shard)
 
     def _wait_for(self, round_number: int) -> list[ShardResult]:
-        """Waits for a round, in shard order, for as long as there are actors to work on it."""
+        """Waits for a round and returns its results in shard order.
+
+        Raises `DistrlError` if there is no actor for longer than the timeout.
+        """
         registry, timeout_secs = self._registry, self._timeout_secs
         with registry.changed:
-            last_staffed = reminded = registry.clock()
+            actor_seen_at = reminded = registry.clock()
             while len(self._answers[round_number]) < len(self._shards):
                 registry.changed.wait()
                 now = registry.clock()
                 if registry.workers("actor"):
-                    last_staffed = reminded = now
-                elif now - last_staffed > timeout_secs:
+                    actor_seen_at = reminded = now
+                elif now - actor_seen_at > timeout_secs:
                     raise DistrlError(
                         f"Gave up waiting for actors after {timeout_secs:g} s "
                         "(--connect_timeout_secs)."
@@ -146,6 +152,7 @@ class ActorSource(Source):
         return [answers[shard.number] for shard in self._shards]
 
     def _check_orders(self) -> None:
+        """Sends the orders that are due, and resends any that was lost or whose actor is gone."""
         self._gathered = self._gathered or self._enough_actors()
         for gone in [actor for actor in self._versions_held if not actor.present]:
             del self._versions_held[gone]
@@ -163,7 +170,10 @@ class ActorSource(Source):
             self._order(shard)
 
     def _enough_actors(self) -> bool:
-        """Actors started together should share the first round: moving a shard may cut episodes."""
+        """Returns whether to send the first orders, or else to wait for more actors to join.
+
+        Actors that start together should share the first round, as moving a shard may cut episodes.
+        """
         actors = self._registry.workers("actor")
         if len(actors) >= min(self._expected_actors or len(self._shards), len(self._shards)):
             return True
@@ -183,31 +193,33 @@ class ActorSource(Source):
             messaging.send(self._connection, actor.mailbox, weights, self._policies[version])
         exploration = self._exploration(shard.round * self.config.batch_size, shard.number)
         place = (shard.number, shard.round, version)
-        order = Order(actor.recipient, *place, list(exploration), release=bool(shard.heir))
+        order = Order(actor.recipient, *place, list(exploration), release=bool(shard.next_actor))
         messaging.send(self._connection, actor.mailbox, order, shard.state)
         shard.sent_at = self._registry.clock()
 
     def _assign(self, shard: _Shard) -> Worker | None:
-        """A shard stays with its actor, unless that one is gone or has two more than another.
+        """Returns the actor for the shard's next order, or None if there are no actors.
 
-        It then moves after one more round, so that its environments are never open in both.
+        A shard stays with its actor unless that actor is gone, or has at least two shards more than
+        another. In the second case the shard moves after one more round, so that its environments
+        are never open in both actors.
         """
         current = shard.actor
         lightest = min(self._registry.workers("actor"), key=self._loads.__getitem__, default=None)
         if not (current and current.present):
-            self._place(shard, lightest, heir=None)
-        elif not shard.heir and self._loads[current] - self._loads[lightest] >= 2:
-            self._place(shard, current, heir=lightest)
+            self._place(shard, lightest, next_actor=None)
+        elif not shard.next_actor and self._loads[current] - self._loads[lightest] >= 2:
+            self._place(shard, current, next_actor=lightest)
         return shard.actor
 
-    def _place(self, shard: _Shard, actor: Worker | None, heir: Worker | None) -> None:
-        """A shard that is on its way counts among its heir's."""
-        if owner := shard.heir or shard.actor:
+    def _place(self, shard: _Shard, actor: Worker | None, next_actor: Worker | None) -> None:
+        """Sets the shard's actors. A shard that is moving counts in the load of `next_actor`."""
+        if owner := shard.next_actor or shard.actor:
             self._loads -= collections.Counter([owner])
-        if owner := heir or actor:
+        if owner := next_actor or actor:
             logger.debug("Shard %d goes to %s.", shard.number, owner.name)
             self._loads[owner] += 1
-        shard.actor, shard.heir = actor, heir
+        shard.actor, shard.next_actor = actor, next_actor
 
     def _receive(self, table: str, columns: dict[str, Any]) -> None:
         sender, number, round_number = OrderKey.decode(columns["key"])
@@ -216,30 +228,30 @@ class ActorSource(Source):
                 (a for a in self._registry.workers("actor") if a.recipient == sender), None
             )
             if actor is None or self._shards[number].round != round_number:
-                return  # A repeat, or the answer to another learner or from a lost actor.
+                return  # This is a duplicate, is for another learner, or is from a lost actor.
             shard = self._shards[number]
-            shard.halves[sender, table] = columns
-            training = shard.halves.get((sender, TRAINING_TABLE))
-            observations = shard.halves.get((sender, NORMALIZATION_TABLE))
+            shard.received[sender, table] = columns
+            training = shard.received.get((sender, TRAINING_TABLE))
+            observations = shard.received.get((sender, NORMALIZATION_TABLE))
             if not (training and observations):
                 return
 
-            if actor is not shard.actor:  # Taken for lost, it answered first after all.
-                self._place(shard, actor, heir=None)
-            elif shard.heir:
-                self._place(shard, shard.heir, heir=None)
-            outcome = RolloutSummary.decode(training["outcome"])
-            # On a slow link an answer is long on its way while the actor sits idle.
+            if actor is not shard.actor:  # An actor that was presumed lost answered first.
+                self._place(shard, actor, next_actor=None)
+            elif shard.next_actor:
+                self._place(shard, shard.next_actor, next_actor=None)
+            summary = RolloutSummary.decode(training["outcome"])
+            # On a slow link the actor is idle while its answer is in transit, so allow for that.
             took_secs = self._registry.clock() - (shard.sent_at or self._registry.clock())
             shard.patience_secs = min(max(2 * took_secs, _MIN_PATIENCE_SECS), _MAX_PATIENCE_SECS)
-            shard.round, shard.state = round_number + 1, packing.pack(outcome.state)
-            shard.sent_at, shard.halves = None, {}
+            shard.round, shard.state = round_number + 1, packing.pack(summary.state)
+            shard.sent_at, shard.received = None, {}
             self._order(shard)
 
             answers = self._answers[round_number]
             answers[number] = ShardResult(
                 self._shard_example.with_columns(training),
-                outcome,
+                summary,
                 Moments.of_joined(list(observations.values())[1:], training["reward"].size),
                 actor.heartbeat,
             )
@@ -247,8 +259,8 @@ class ActorSource(Source):
                 self._registry.changed.notify_all()
 
 
-def _irregularities(state: TrainState, results: list[ShardResult]) -> Iterator[str]:
-    """Yields what makes the round after `state` differ from that of another run of the command."""
+def _unrepeatable_reasons(state: TrainState, results: list[ShardResult]) -> Iterator[str]:
+    """Yields the reasons why the same command might not reproduce the round after `state`."""
     cut = [shard for shard, each in enumerate(results) if not each.outcome.continued]
     if cut and state.iteration:
         logger.warning(

@@ -12,7 +12,10 @@ from distrl.ops.inline import host
 
 
 class Rounds:
-    """Nothing is prefetched here, because a round may depend on the weights before it."""
+    """Reads rounds from a source one at a time, and checks their shapes.
+
+    Nothing is prefetched, because a round may depend on the weights of the previous iteration.
+    """
 
     def __init__(self, source: Source) -> None:
         self._source, self._wanted = source, source.example.columns()
@@ -46,7 +49,7 @@ class Rounds:
             columns = self._collected.sequences.columns()
             return [self._checked(name, columns.get(name)) for name in self._wanted]
         except BaseException as error:
-            self._error = error  # TensorFlow would replace it with one of its own.
+            self._error = error  # Kept for `after`, as TensorFlow would raise its own instead.
             raise RuntimeError from None
 
     def _checked(self, name: str, column: Any) -> np.ndarray:
