@@ -1,1 +1,1 @@
-"""Turns settings into running roles, and supervises them on one machine."""
+"""Builds each role from its settings, and starts and supervises the roles on one machine."""

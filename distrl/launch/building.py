@@ -1,4 +1,4 @@
-"""Makes the untrained algorithm that a config describes."""
+"""Builds the untrained algorithm that a config describes."""
 
 import copy
 import inspect
@@ -12,7 +12,7 @@ from distrl.system import importing
 
 
 def build(config: Config, task: Task) -> Algorithm:
-    """Returns the algorithm with its initial weights. It makes no environment."""
+    """Returns the algorithm with its initial weights, without creating an environment."""
     flag = f"--algorithm={config.algorithm}"
     kind = importing.import_subclass(config.spec.algorithm, Algorithm, flag)
     model = copy.replace(config.model, frame_stack=task.frame_stack)

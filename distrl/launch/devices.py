@@ -1,4 +1,4 @@
-"""Opens the hardware that the learner was asked to use."""
+"""Sets up the learner's CPUs, GPUs or TPU, and the distribution strategy over them."""
 
 import contextlib
 import ctypes
@@ -21,21 +21,27 @@ logger = logging.getLogger(__name__)
 
 _LOOPBACK = "127.0.0.1"
 _NVIDIA_DEVICES = "/dev/nvidia[0-9]*"
-# Each learner would otherwise time and pick kernels of its own, which round differently.
+# Without these flags each learner would autotune its own GPU kernels, which round differently.
 _SAME_GPU_KERNELS = "--xla_gpu_autotune_level=0 --xla_gpu_exclude_nondeterministic_ops=true"
 
 
 class Devices(NamedTuple):
+    """The hardware that the learner trains on."""
+
     strategy: tf.distribute.Strategy | None  # None for a single device.
-    description: str
+    description: str  # Shown on the console, such as "4 GPUs".
     kind: str  # CPU, GPU or TPU.
 
 
 def open_devices(
     stack: contextlib.ExitStack, config: Config, learners: LearnerGroup | None = None
 ) -> Devices:
-    """Call before any other TensorFlow operation: devices cannot be set up afterwards."""
-    # Otherwise GPUs and TPUs round the factors of a product, and disagree with the actors' CPUs.
+    """Sets up the devices that `config` asks for, or this process's device among `learners`.
+
+    Call this before any other TensorFlow operation, because devices cannot be set up afterwards.
+    """
+    # With TensorFloat-32, GPUs and TPUs round the inputs of matrix products, so their results would
+    # differ from those of the actors' CPUs.
     tf.config.experimental.enable_tensor_float_32_execution(False)
     gpus = tf.config.list_physical_devices("GPU")
     kind = "TPU" if config.strategy == "tpu" else "GPU" if gpus else "CPU"
@@ -66,7 +72,10 @@ def open_devices(
 
 
 def why_no_gpu() -> str | None:
-    """Why TensorFlow lists no GPU, if the machine has one that the user has not hidden."""
+    """Returns the reason why TensorFlow lists no GPU.
+
+    Returns None if the machine has no NVIDIA GPU, or if the user has hidden it.
+    """
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
     if hidden or not glob.glob(_NVIDIA_DEVICES):
         return None
@@ -91,12 +100,13 @@ def _mirrored_on_cpu(count: int) -> tf.distribute.Strategy:
 def _across_processes(
     stack: contextlib.ExitStack, learners: LearnerGroup, *, on_gpu: bool
 ) -> tf.distribute.Strategy:
-    # With either of these the strategy would wait for its peers while its port was still open.
-    # Nor are they needed: the supervisor watches the group. Neither has a public switch.
+    # Turn off the coordination service and the health check, neither of which has a public switch.
+    # With either one, the strategy would wait for its peers while its port was still unprotected.
+    # They are not needed, because the supervisor watches the learner group.
     context.context().configure_coordination_service(service_type="")
     collective_all_reduce_strategy.CollectiveAllReduceExtended._enable_check_health = False
     os.environ["no_grpc_proxy"] = _LOOPBACK  # noqa: SIM112 - gRPC's spelling.
-    os.environ["TF_GRPC_REUSE_PORT"] = "true"  # For `private_port`.
+    os.environ["TF_GRPC_REUSE_PORT"] = "true"  # `private_port` requires this.
     if on_gpu:
         os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_SAME_GPU_KERNELS}"
 
@@ -106,7 +116,7 @@ def _across_processes(
         task_id=learners.rank,
         num_accelerators={"GPU": int(on_gpu)},
     )
-    # NCCL would listen on ports of its own.
+    # Use ring all-reduce, because NCCL would listen on ports of its own.
     ring = tf.distribute.experimental.CommunicationImplementation.RING
     options = tf.distribute.experimental.CommunicationOptions(implementation=ring)
     port, private = learners.ports[learners.rank], stack.enter_context(same_user.private_socket())
@@ -131,5 +141,5 @@ def _tpu_strategy(name: str) -> tf.distribute.Strategy:
         if "No OpKernel" in reason:
             reason = "this build of TensorFlow has no TPU support."
         busy = isinstance(error, tf.errors.UnavailableError | tf.errors.AbortedError)
-        kind = DistrlError if busy else FatalError  # An earlier learner may still hold it.
+        kind = DistrlError if busy else FatalError  # An earlier learner may still hold the TPU.
         raise kind(f"No TPU is available as --tpu={name}: {reason}") from None

@@ -60,18 +60,23 @@ def learner(
     learners: LearnerGroup | None = None,
     own_server: str | None = None,
 ) -> None:
-    """`given` has the settings from the command line, and `launched_at` is a monotonic time.
+    """Starts or resumes the run in `root_dir`, trains until it ends, and writes its result.
 
-    `own_server` is the address of the replay server, if this process hosts it.
+    `given` holds the settings from the command line, and `launched_at` is the `time.monotonic()` of
+    the launch. `expected_actors` counts the actors that were started along with the learner. With
+    `learners`, this process is the chief of that group. `own_server` is the address of the replay
+    server, if this process hosts it.
     """
-    # Whatever can be refused is checked first, so that a mistake leaves no run behind.
+    # Validate before writing to the folder, so that a user's mistake leaves no run behind.
     folder = open_folder(root_dir)
     run = preflight.resolve_run(folder, given)
     config = run.config
     devices = _open_devices(stack, config, learners)
-    task, doubts = task_of(folder, run)
+    task, unrepeatable = task_of(folder, run)
     if devices.kind != "CPU":
-        doubts += (f"The learner ran on a {devices.kind}, where runs are not known to repeat.",)
+        unrepeatable += (
+            f"The learner ran on a {devices.kind}, where runs are not known to repeat.",
+        )
     if learners:
         group.announce(learners, task.spaces, task.frame_stack)
     estimate = memory.Estimate(config, expected_actors)
@@ -79,7 +84,7 @@ def learner(
     algorithm = _build(config, task, devices, learners)
     policy = algorithm.policy
     estimate.add_data(empty_sequence(task.spaces, policy.state_spec, 1, 1), task.frame_stack)
-    # A resumed run has no more need of the files that it started from.
+    # A resumed run takes its weights from a checkpoint, so its warm-start files need not exist.
     statistics = (
         None if checkpoints.has_trained(folder) else warm_start.apply(config.model, algorithm)
     )
@@ -91,7 +96,7 @@ def learner(
 
     if result := results.finished(folder, config):
         preflight.say_result(folder, config, result, earlier=True)
-        if connection.connected.wait(3):  # Tell the roles that were started along with us.
+        if connection.connected.wait(3):  # Tell workers that started with this learner to exit.
             stack.enter_context(registry).announce_end(error=None)
             time.sleep(2)
         return
@@ -100,13 +105,13 @@ def learner(
     parts = (task.spaces, algorithm, buffer, devices.strategy)
     trainer = group.Chief(learners, *parts) if learners else Trainer(*parts)
     untrained = trainer.begin(runtime.describe_platform(), statistics)
-    untrained = functools.reduce(TrainState.unrepeatable_because, doubts, untrained)
+    untrained = functools.reduce(TrainState.unrepeatable_because, unrepeatable, untrained)
     train_state = _begin_or_resume(folder, run, trainer, untrained)
     lease.presence = Presence(folder, run.run_id)
     stack.enter_context(registry)
-    _announce(config, devices, task)
+    _print_overview(config, devices, task)
 
-    # A resumed run's clock goes on from its checkpoint.
+    # A resumed run's wall time continues from the value in its checkpoint.
     origin = time.monotonic() - train_state.wall_secs if train_state.iteration else launched_at
 
     def wall_secs() -> float:
@@ -153,6 +158,7 @@ def learner(
                 scheduler.export_before_stopping(writer.saved)
 
     stack.push(on_stop)
+    # A resumed run does not reload initial weights from a file, so `untrained` lacks them.
     lost = train_state.iteration and (config.model.warmstart_path or config.model.initializer_file)
     result = role.run(None if lost else untrained, train_state)
     lease.verify()
@@ -162,7 +168,10 @@ def learner(
 
 
 def follower(stack: contextlib.ExitStack, config: Config, learners: LearnerGroup) -> None:
-    """A learner that knows only its chief: neither the run folder nor the replay server."""
+    """Runs a learner of rank 1 or above, which takes part in each update of the chief (rank 0).
+
+    A follower uses neither the run folder nor the replay server. Its data comes from the chief.
+    """
     devices = _open_devices(stack, config, learners)
     task = tasks.described(config, *group.announced(learners))
     algorithm = _build(config, task, devices, learners)
@@ -180,15 +189,15 @@ def _open_devices(
 def _build(
     config: Config, task: Task, devices: Devices, learners: LearnerGroup | None
 ) -> Algorithm:
-    # A group's scope would broadcast each first value, and an empty one crashes TensorFlow. With
-    # one replica in each process, plain variables will do.
+    # A learner group's strategy scope would broadcast each variable's initial value, and an empty
+    # value crashes TensorFlow. Each process of a group has one replica, so plain variables suffice.
     with (
         devices.strategy.scope() if devices.strategy and not learners else contextlib.nullcontext()
     ):
         return building.build(config, task)
 
 
-def _announce(config: Config, devices: Devices, task: Task) -> None:
+def _print_overview(config: Config, devices: Devices, task: Task) -> None:
     console.say(
         f"{config.algorithm.upper() if config.algorithm in ALGORITHMS else config.algorithm} on "
         f"{config.env.env_name}: learning on {devices.description}, simulating with "
@@ -201,7 +210,7 @@ def _announce(config: Config, devices: Devices, task: Task) -> None:
         flags = settings.as_typed(presets.in_force(config.to_dict()))
         console.say(f"Preset {config.preset}, under your flags: {flags}")
     elif config.algorithm == "ppo" and (unused := presets.tuned_for(config.env.env_name)):
-        console.say(f"No preset. A new run with --preset={unused} takes the stock task's.")
+        console.say(f"No preset. A new run with --preset={unused} uses the stock task's settings.")
 
 
 def _first_announcement(run: Run, folder: Folder, task: Task) -> RunAnnouncement:
@@ -222,7 +231,7 @@ def _begin_or_resume(
 ) -> TrainState:
     config, saved, platform = run.config, records.load_run(folder), untrained.platform
     if saved and saved.run_id != run.run_id:
-        if checkpoints.has_trained(folder):  # Since this learner first looked.
+        if checkpoints.has_trained(folder):  # Another run trained after this learner's preflight.
             raise FatalError(f"Another run has begun in {folder.root}.")
         results.discard_untrained(folder)
     train_state = checkpoints.load_newest(folder) if checkpoints.has_trained(folder) else None

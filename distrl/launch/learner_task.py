@@ -1,4 +1,4 @@
-"""Finds the task that a learner trains for, and how its spaces are read."""
+"""Finds the task that a learner trains on, and the readings (input scaling) of its spaces."""
 
 import contextlib
 import logging
@@ -19,14 +19,19 @@ logger = logging.getLogger(__name__)
 
 
 def task_of(folder: Folder, run: Run) -> tuple[Task, tuple[str, ...]]:
-    """The task with the readings of its spaces, and any reasons to doubt that the run repeats."""
+    """Returns the run's task with its readings set, and any reasons why the run may not repeat.
+
+    A run that has trained keeps the readings in its checkpoint. A new run measures them in a short
+    trial of the environment, or takes them from its warm start.
+    """
     config = run.config
     saved, has_trained = records.load_run(folder), checkpoints.has_trained(folder)
     earlier = _newest(folder, has_trained) if saved and saved.run_id == run.run_id else None
     stored = space_codec.decode(earlier.spaces) if earlier and earlier.spaces else None
-    if earlier and stored and loading.takes_index(config.env):  # Workers may have any index open.
+    # Use the stored spaces instead of opening an environment whose index a worker may have open.
+    if earlier and stored and loading.takes_index(config.env):
         is_edited = importing.differing(importing.code_digests(), earlier.code)
-        if has_trained or not is_edited:  # A run that never trained may have been mended since.
+        if has_trained or not is_edited:  # An edit before any training may have changed the spaces.
             return tasks.described(config, stored), earlier.unrepeatable
 
     task, watchdog = tasks.load(config, stored.readings if stored and has_trained else None)
@@ -49,7 +54,7 @@ def task_of(folder: Folder, run: Run) -> tuple[Task, tuple[str, ...]]:
 
 
 def _newest(folder: Folder, has_trained: bool) -> TrainState | None:
-    """A damaged checkpoint of a run that never trained is no loss."""
+    """Returns the newest checkpoint or None. Damage is ignored if the run never trained."""
     with contextlib.nullcontext() if has_trained else contextlib.suppress(FatalError):
         return checkpoints.load_newest(folder)
     return None

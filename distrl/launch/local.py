@@ -1,4 +1,4 @@
-"""Roles as processes of this machine: all for `distrl train`, or a `distrl learner`'s group."""
+"""Starts local processes: every role for `distrl train`, or the learners for `distrl learner`."""
 
 import contextlib
 import copy
@@ -39,11 +39,16 @@ def train(
     launched_at: float,
     to_callbacks: Channel | None = None,
 ) -> None:
+    """Runs the replay server, learner, actors and evaluator as child processes until the run ends.
+
+    `given` holds the settings from the command line, and `launched_at` is the `time.monotonic()` of
+    the launch. `to_callbacks` leads to the process that called `distrl.train`.
+    """
     learner_environment = dict(os.environ)
     runtime.hide_accelerators()
     folder = open_folder(root_dir)
     config = preflight.resolve_run(folder, given).config
-    # A user's code never runs here, before the fork.
+    # Only check built-in names: the user's code must not run in this process, which will fork.
     if ":" not in config.env.env_name and config.env.env_name not in handover.PICKLES:
         runtime.load("distrl.envs.loading").resolve(config.env.env_name)
     if network.cluster_key:
@@ -89,7 +94,7 @@ def train(
 def learner(
     network: ClusterConfig, root_dir: str, given: dict[str, Any], launched_at: float
 ) -> None:
-    """One learner is this process. Several are its children, which it restarts together."""
+    """Runs one learner in this process, or several as child processes that restart together."""
     folder = open_folder(root_dir)
     config = preflight.resolve_run(folder, given).config
     tables = None if network.replay_buffer_server_address else queues(config)
@@ -114,17 +119,20 @@ def _supervise(
 
 
 def _load_shared_modules(config: Config) -> None:
-    """Imports once what each forked role would otherwise import for itself."""
+    """Imports the slow modules once, so that the forked roles need not each import them."""
     runtime.load("distrl.launch.learner")
     if config.model.torso:
-        with contextlib.suppress(ImportError):  # The torso reports a backend that is missing.
+        with contextlib.suppress(ImportError):  # Building the torso reports a missing backend.
             importlib.import_module("keras")
 
 
 def _learners(config: Config, chief: "_Learner", reverb_port: int | None) -> list[Role]:
-    """Each start has new ports and pipes, so that nothing of an earlier group can reach it."""
+    """Returns the learners' roles, with the chief first.
+
+    Each call makes new ports and pipes, so that no message from an earlier group can arrive.
+    """
     if config.num_learners == 1:
-        # A fork would inherit a TensorFlow that was loaded without its TPU library.
+        # A TPU learner is spawned: a fork would inherit TensorFlow loaded without its TPU library.
         return [
             Role("learner", chief, start_method="spawn" if config.strategy == "tpu" else "fork")
         ]
@@ -160,24 +168,27 @@ def _num_actors(config: Config) -> int:
 
 
 def _iterations_done(folder: Folder, presence: Presence) -> int:
-    """Asked before every restart, which must not begin a new run where the folder used to be."""
+    """Returns the number of lines in metrics.jsonl, or raises if the folder was moved or removed.
+
+    The supervisor calls this before each restart, which must not begin a new run at the old path.
+    """
     presence.require_in_place()
     return (folder.read(records.METRICS) or b"").count(b"\n")
 
 
 @dataclasses.dataclass(frozen=True)
 class _Learner:
-    """A class, since a process that is spawned instead of forked must be sent its work."""
+    """The main function of a learner process. It is a class so that it can be pickled for spawn."""
 
     network: ClusterConfig
     root_dir: str
     given: dict[str, Any]
-    environment: dict[str, str]  # As it was before the accelerators were hidden.
+    environment: dict[str, str]  # `os.environ` from before the accelerators were hidden.
     launched_at: float
-    num_actors: int | None = None  # Those started beside it, on the same console.
+    num_actors: int | None = None  # Actors started with the learner, which share its console.
     to_callbacks: Channel | None = None
     learners: learner_group.LearnerGroup | None = None
-    tables: ReplaySpec | None = None  # Those to serve, if it hosts the replay server.
+    tables: ReplaySpec | None = None  # Set if the learner hosts the replay server.
     pickles: dict[str, bytes] = dataclasses.field(default_factory=handover.PICKLES.copy)
 
     def __call__(self, stack: contextlib.ExitStack) -> None:

@@ -1,4 +1,4 @@
-"""Refuses networks and batches that are too large, before anything has tried to hold them."""
+"""Estimates a run's memory, to refuse networks and batches that are too large before allocation."""
 
 from collections.abc import Iterable
 
@@ -11,19 +11,26 @@ from distrl.system import limits
 from distrl.system.limits import gib
 
 _MAX_MESSAGE_BYTES = 2**30  # A Reverb message must stay below 2 GB.
-_LEARNER_BYTES, _WORKER_BYTES = 2**29, 2**27  # Before any weights or data.
-# Peak memory in multiples of the weights: with the optimizer's state, the checkpoint, and the
-# copies that are made to draw, send and export them.
+_LEARNER_BYTES, _WORKER_BYTES = 2**29, 2**27  # Per process, before any weights or data.
+# Peak memory as a multiple of the weights' size. It covers the optimizer's state, the checkpoint,
+# and the copies that are made to initialize, send and export the weights.
 _WEIGHTS_IN_LEARNER, _WEIGHTS_IN_WORKER = 16, 7
-# Likewise of a batch: as received, joined, converted and encoded; and in the actors and in replay.
-_BATCH_IN_LEARNER, _BATCH_ON_ITS_WAY = 9, 7
+# Peak memory as a multiple of a batch's size. The learner holds the batch as received, joined,
+# converted and encoded. The copies in transit are in the actors and the replay server.
+_BATCH_IN_LEARNER, _BATCH_IN_TRANSIT = 9, 7
 
 
 class Estimate:
-    """Adds up what the run's processes on this machine will need, and refuses as soon as it can."""
+    """Adds up the memory that the run's processes on this machine will need.
+
+    Each `add_` method raises FatalError as soon as the total exceeds a memory limit.
+    """
 
     def __init__(self, config: Config, local_actors: int | None) -> None:
-        """`local_actors` are started beside the learner, along with an evaluator and replay."""
+        """`local_actors` counts the actors started with the learner.
+
+        If there are any, an evaluator and a replay server are counted as well.
+        """
         self._config = config
         self._workers = local_actors + 1 if local_actors else 0
         self._weights = 0
@@ -31,7 +38,7 @@ class Estimate:
         self._others: float = _WORKER_BYTES * self._workers
 
     def add_weights(self, size: int) -> None:
-        """Call with the bytes of each kernel before it is made."""
+        """Counts a kernel of `size` bytes. Call this before the kernel is created."""
         self._weights += size
         self._learner += _WEIGHTS_IN_LEARNER * size
         self._others += _WEIGHTS_IN_WORKER * size * self._workers
@@ -41,17 +48,20 @@ class Estimate:
         )
 
     def add_data(self, one_step: SequenceBatch, frames: int) -> None:
-        """`one_step` is a step of one environment, of which the network sees `frames` at once."""
+        """Counts the batches and the replay buffer, and checks the size of a shard's message.
+
+        `one_step` is an example sequence with T = B = 1. The network sees `frames` stacked frames.
+        """
         config = self._config
         length, state = config.collect_sequence_length, _bytes(one_step.state)
         frame = _bytes(one_step.observation)
         per_env = (_bytes(one_step.columns().values()) - state) * length + state
         batch, sequences = per_env * config.num_envs, config.update_size // length
-        # The learner adds stacked frames to each step, and a memory to each piece it trains on.
+        # The learner adds stacked frames to each step, and a recurrent state to each subsequence.
         memories = state * (length // config.train_length if config.model.has_memory else 0)
         in_update = _BATCH_IN_LEARNER * per_env + 2 * ((frames - 1) * frame * length + memories)
         self._learner += in_update * sequences / config.num_learners + batch * config.policy_lag
-        self._others += _BATCH_ON_ITS_WAY * batch * bool(self._workers)
+        self._others += _BATCH_IN_TRANSIT * batch * bool(self._workers)
         self._require_room(
             f"With a batch of {config.update_size:,} steps, which is {gib(per_env * sequences)}, "
             "the networks and data",
@@ -59,7 +69,7 @@ class Estimate:
         )
         if config.replays:
             rows = min(config.buffer_capacity, config.final_iteration * config.num_envs)
-            # All but one final observation are zeros, which the buffer compresses.
+            # All but one of a row's final observations count as zeros, which the buffer compresses.
             self._learner += (per_env - frame * (length - 1)) * rows
             self._require_room(
                 f"With a replay buffer of {rows * length:,} steps, the networks and data",

@@ -1,4 +1,4 @@
-"""What is settled before any role starts: the settings in force, and whether there is work."""
+"""Resolves a run's id and settings before any role starts, and prints a finished run's result."""
 
 import uuid
 from typing import Any, NamedTuple
@@ -15,10 +15,10 @@ from distrl.storage import checkpoints, records, results, trust
 from distrl.storage.files import Folder
 from distrl.storage.records import Record, SavedRun
 
-# A warm start takes these from its source, as it does any setting that is marked `inherited`.
+# A warm start takes these settings from its checkpoint, along with any that are marked `inherited`.
 _NETWORK_SETTINGS = {each.name for each in settings.settings_of(ModelConfig)}
 _NETWORK_SETTINGS -= {"initializer", "warmstart_path"}
-# By what ended a run: the words for it, and how to go on.
+# Maps a result's `stopped_by` to the phrase that reports it, and to advice on how to continue.
 _ENDINGS = {
     "budget": ("", "raise the budget"),
     "stop_at_return": (" at --stop_at_return", "raise --stop_at_return or set it to none"),
@@ -39,9 +39,10 @@ class Run(NamedTuple):
 
 
 def resolve_run(folder: Folder, given: dict[str, Any]) -> Run:
-    """Returns the run in `folder` with the flags `given` applied again, or else a new run.
+    """Returns the run in `folder` with the flags `given` applied, or else a new run.
 
-    A run that never trained gives way to one whose fixed settings differ.
+    If `given` changes a fixed setting, a saved run that never trained is replaced by a new run, and
+    one that has trained raises SettingIsFixed.
     """
     run = _saved_or_new(folder, given)
     run.config.learning.check(run.config, given)
@@ -51,7 +52,10 @@ def resolve_run(folder: Folder, given: dict[str, Any]) -> Run:
 
 
 def saved_algorithm(folder: Folder) -> str | None:
-    """Returns the --algorithm of the run in `folder`, if it has one whose code may be imported."""
+    """Returns the --algorithm of the run in `folder`, or None if the folder holds no run.
+
+    Raises FatalError if the value names code that the user has not trusted (see `storage.trust`).
+    """
     if not (saved := records.load_run(folder)):
         return None
     _require_algorithm_named(folder, saved, {})
@@ -73,7 +77,7 @@ def _saved_or_new(folder: Folder, given: dict[str, Any]) -> Run:
 
 def _resumed_config(folder: Folder, saved: SavedRun, given: dict[str, Any]) -> Config:
     wanted = {name: settings.show(value) for name, value in given.items()}
-    # Reading the settings imports a user's spec, so its name is checked before that.
+    # Parsing the saved settings imports a user's algorithm spec, so check its name first.
     require_unchanged({"algorithm": saved.settings.get("algorithm", "ppo")}, wanted)
     _require_algorithm_named(folder, saved, given)
     try:
@@ -82,7 +86,8 @@ def _resumed_config(folder: Folder, saved: SavedRun, given: dict[str, Any]) -> C
         raise FatalError(f"In {folder.path(records.CONFIG)}: {error}") from None
     require_unchanged(before.fixed_settings(), wanted)
     config = resolve.resumed_with(before, given)
-    # The arguments count as saved, since the user may be changing only those of their own code.
+    # Check trust with the saved kwargs, so that a user can change the arguments of code that they
+    # already trust without naming that code again.
     kept = before.to_dict() | {name: v for name, v in given.items() if "kwargs" not in name}
     trust.require_named(kept, given, folder.path(records.CONFIG))
     trust.remember(config.to_dict())
@@ -96,7 +101,7 @@ def _require_algorithm_named(folder: Folder, saved: SavedRun, given: dict[str, A
 
 
 def _new_config(given: dict[str, Any]) -> Config:
-    """A warm start has the network of the run that it starts from, whatever the defaults are."""
+    """Returns a new run's config. A warm start inherits the network settings of its checkpoint."""
     config = resolve.new_config(given)
     if not config.model.warmstart_path:
         return config
@@ -110,7 +115,10 @@ def _new_config(given: dict[str, Any]) -> Config:
 
 
 def say_result(folder: Folder, config: Config, result: Record, *, earlier: bool = False) -> None:
-    """Prints the score of a run and where its policies are. It may have finished `earlier`."""
+    """Prints a run's score and the paths of its policies.
+
+    `earlier` means that the run had already finished before this command.
+    """
     score = result["eval_return"]
     why, remedy = _ENDINGS[result.get("stopped_by", "budget")]
     steps, secs = result[config.data.clock], result["wall_secs"]

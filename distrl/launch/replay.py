@@ -15,6 +15,7 @@ def replay(
     root_dir: str | None,
     tables: ReplaySpec = (),
 ) -> None:
+    """Runs the replay server with `tables`, and logs to `root_dir` if one is given."""
     if root_dir:
         stack.enter_context(logs.log_to(open_folder(root_dir), "replay"))
     serve(network, tables)

@@ -1,4 +1,4 @@
-"""Loads the numerical libraries, quietly and set up as each role needs."""
+"""Configures a role's process, and imports TensorFlow quickly and without its start-up notices."""
 
 import contextlib
 import gc
@@ -16,14 +16,14 @@ from distrl.errors import FatalError
 from distrl.monitoring import logs
 from distrl.system import limits, process
 
-# How XLA compiles for a CPU. Other devices ignore all of these but the second.
+# XLA's compiler options for CPUs. Other devices ignore all but --xla_disable_hlo_passes.
 XLA_FLAGS = " ".join(
     [
-        # Together these halve the time to compile an update, which every launch waits for.
+        # These two options halve the time to compile an update, which every launch waits for.
         "--xla_backend_extra_options="
         "xla_cpu_disable_new_fusion_emitters=true,xla_cpu_disable_loop_unrolling=true",
-        # A sum is then one kernel, which the next flags let XLA vectorize. The order of additions
-        # changes once, at compile time; NaNs, infinities, division and functions stay exact.
+        # Without this pass a sum is one kernel, which the next flags let XLA vectorize. Additions
+        # are reordered once, at compile time. NaNs, infinities, division and functions stay exact.
         "--xla_disable_hlo_passes=tree_reduction_rewriter",
         "--xla_cpu_prefer_vector_width=512",
         "--xla_cpu_enable_fast_math=true",
@@ -36,22 +36,28 @@ XLA_FLAGS = " ".join(
 
 
 def prepare() -> None:
-    """The first thing a command does once its flags are known to be good."""
+    """Sets up logging and TensorFlow's environment variables, and checks `ulimit -v`.
+
+    A command calls this first, as soon as its flags have been validated.
+    """
     logs.take_over_stderr()
     limits.require_address_space()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    # It doubles the speed of convolutions, and is on by default for some processors only.
+    # oneDNN doubles the speed of convolutions, but is on by default only for some processors.
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
     os.environ["XLA_FLAGS"] = f"{XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
     # An environment may fork. gRPC need not prepare for that, as the children never use it.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    # TensorFlow would otherwise read a file in Cloud Storage with the length that it had before.
+    # With these caches, TensorFlow would read a changed file in Cloud Storage at its old length.
     os.environ.update(GCS_STAT_CACHE_MAX_AGE="0", GCS_READ_CACHE_MAX_SIZE_MB="0")
     del sys.argv[1:]  # A user's module may parse the command line as it is imported.
 
 
 def hide_accelerators() -> None:
-    """For every process but the learner. It must come first: TensorFlow opens a TPU as it loads."""
+    """Hides GPUs and TPUs from this process, as every process but the learner must.
+
+    Call this before importing TensorFlow, which opens a TPU as it loads.
+    """
     os.environ.update(CUDA_VISIBLE_DEVICES="", TPU_LOAD_LIBRARY="0", TPU_LIBRARY_PATH=os.devnull)
     os.environ.pop("TF_PLUGGABLE_DEVICE_LIBRARY_PATH", None)
     os.environ.pop("NEXT_PLUGGABLE_DEVICE_USE_C_API", None)
@@ -59,7 +65,7 @@ def hide_accelerators() -> None:
 
 @contextlib.contextmanager
 def hiding_accelerators() -> Iterator[None]:
-    """Hides them from what is imported meanwhile, but not from processes that are started later."""
+    """Hides GPUs and TPUs from imports in the block, but not from processes started after it."""
     before = dict(os.environ)
     hide_accelerators()
     try:
@@ -70,7 +76,10 @@ def hiding_accelerators() -> Iterator[None]:
 
 
 def require_tensorflow_unused(flag: str) -> None:
-    """Refuses a module that ran TensorFlow as it was imported, after which a fork would hang."""
+    """Raises FatalError if TensorFlow has run an operation, after which a fork would hang.
+
+    `flag` is the setting, as typed, whose module has just been imported.
+    """
     if tensorflow := sys.modules.get("tensorflow"):
         count = tensorflow.config.threading.get_intra_op_parallelism_threads()
         try:
@@ -84,10 +93,10 @@ def require_tensorflow_unused(flag: str) -> None:
 
 
 def load(module: str) -> Any:
-    """Imports a module that brings TensorFlow with it, which takes seconds."""
+    """Imports and returns a module that depends on TensorFlow. The first import takes seconds."""
     if module in sys.modules:
         return sys.modules[module]
-    # Its objects all stay, so searching them for garbage, now or later, would only take time.
+    # The imported objects live as long as the process, so scanning them for garbage wastes time.
     gc.disable()
     try:
         with logs.quiet_imports(), _deferring_keras():
@@ -101,8 +110,9 @@ def load(module: str) -> Any:
 def _deferring_keras() -> Iterator[None]:
     """Keeps TensorFlow from importing Keras, which only a user's torso needs.
 
-    Keras brings matplotlib, and pandas and others if they are there, at a fifth of the import time
-    or more. TensorFlow goes on if this module of it is missing, and `tf.keras` loads on first use.
+    Keras imports matplotlib, and pandas and others if installed, which takes a fifth of the import
+    time or more. TensorFlow tolerates a missing `keras.src.optimizers`, so that module is blocked
+    here. `tf.keras` still loads on first use.
     """
     name, modules = "keras.src.optimizers", cast(dict[str, Any], sys.modules)
     if "tensorflow" in modules or name in modules:
@@ -116,20 +126,26 @@ def _deferring_keras() -> Iterator[None]:
 
 
 def run(module: str, function: str, *arguments: Any) -> NoReturn:
-    """Makes this process one call of `function`, whose first parameter is the cleanup stack."""
+    """Runs `module.function(stack, *arguments)` as this whole process, with accelerators hidden.
+
+    `stack` is the cleanup stack of `system.process.run`.
+    """
     prepare()
     hide_accelerators()
     process.run(lambda stack: getattr(load(module), function)(stack, *arguments))
 
 
 def use_threads(count: int) -> None:
-    """Call before any TensorFlow operation. The count changes how sums are rounded."""
+    """Sets TensorFlow's number of intra-op threads, which affects how sums are rounded.
+
+    Call this before any TensorFlow operation.
+    """
     threading = load("tensorflow").config.threading
     threading.set_intra_op_parallelism_threads(count)
 
 
 def describe_platform() -> str:
-    """All that can change a result bit for bit, apart from the settings."""
+    """Returns the library versions and the CPU model, which can change a run's exact results."""
     versions = [f"{name} {metadata.version(name)}" for name in ("mujoco", "gymnasium", "numpy")]
     model = re.search(r"model name\s*: (.*)", pathlib.Path("/proc/cpuinfo").read_text())
     processor = model[1] if model else platform.machine()

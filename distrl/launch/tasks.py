@@ -1,4 +1,4 @@
-"""Loads a run's task, with the settings that change how it is played."""
+"""Loads a run's task and applies the run's settings, such as frame stacking and reward clipping."""
 
 import copy
 from collections.abc import Mapping
@@ -21,17 +21,23 @@ def load(
     render: bool = False,
     free: range | None = None,
 ) -> tuple[Task, Watchdog]:
-    """`free` are indices of environments that no other process has open. By default all are."""
+    """Returns the task with `readings` set on its spaces, and a watchdog for its environments.
+
+    `free` holds the environment indices that no other process has open. The default is all of them.
+    """
     env = config.env.for_evaluation() if evaluation else config.env
     watchdog = Watchdog(env.env_name, config.step_timeout_secs)
     loading.resolve(env.env_name)  # Importing a simulator may rightly take longer than a step.
     with watchdog.watching():
         task = loading.load(env, render=render, free=free or range(config.num_envs))
-    return _played_by(config, with_readings(task, readings or {})), watchdog
+    return _with_settings(config, with_readings(task, readings or {})), watchdog
 
 
 def filmed(config: Config, readings: Mapping[str, Any], free: range | None = None) -> Task | None:
-    """The task of --eval_video. One that cannot render is refused."""
+    """Returns the task that --eval_video records, or None if that flag is off.
+
+    Raises FatalError if the environment cannot render.
+    """
     if not config.eval_video:
         return None
     with requiring_render(config.env.env_name):
@@ -39,21 +45,22 @@ def filmed(config: Config, readings: Mapping[str, Any], free: range | None = Non
 
 
 def described(config: Config, spaces: Spaces, frame_stack: int = 1) -> Task:
-    """A task to build networks for, in a process that is to make no environment."""
+    """Returns a task that has `spaces` to build networks for, but cannot create environments."""
 
     def make(*_: object) -> NoReturn:
         raise TypeError("This task is only a description.")
 
     task = Task(config.env.env_name, spaces, "its own code", make, frame_stack=frame_stack)
-    return _played_by(config, task)
+    return _with_settings(config, task)
 
 
 def with_readings(task: Task, readings: Mapping[str, Any]) -> Task:
+    """Returns a copy of `task` whose spaces have `readings` (see `core.spaces.Reading`)."""
     return copy.replace(task, spaces=task.spaces.with_readings(readings))
 
 
 def describe_reading(task: Task, config: Config) -> str:
-    """Says how the networks take each part of the observation."""
+    """Returns a sentence that says how the networks encode each part of the observation."""
     space, parts = task.spaces.observation, []
     for index, (name, leaf) in enumerate(
         zip(space.names("observation"), space.leaves, strict=True)
@@ -77,7 +84,7 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def _played_by(config: Config, task: Task) -> Task:
+def _with_settings(config: Config, task: Task) -> Task:
     env, model = config.env, config.model
     return copy.replace(
         task,

@@ -1,4 +1,4 @@
-"""First weights that come from a file: `--warmstart_path` and `--initializer=FILE.npy`."""
+"""Loads initial weights from a file, for `--warmstart_path` and `--initializer=FILE.npy`."""
 
 import io
 import posixpath
@@ -16,27 +16,34 @@ from distrl.ops.moments import Moments
 from distrl.storage import checkpoints, torso_names
 from distrl.storage.files import open_folder
 
-_UNSEEN_IN_SHAPES = {"activation", "observation_cutoff", "min_q_value", "max_q_value"}
-_PACE = "value/target_rate"  # It starts anew, so that the values' units follow the new rewards.
+# Settings that change what the weights mean without changing their shapes.
+_MUST_MATCH = {"activation", "observation_cutoff", "min_q_value", "max_q_value"}
+# This variable is not loaded, so that the value normalization adapts quickly to the new rewards.
+_TARGET_RATE = "value/target_rate"
 
 
 def readings(path: str, spaces: Spaces) -> Readings:
-    """Those of the run that is started from, whose weights are made for them.
+    """Returns the readings (input scaling) for a run that warm-starts from `path`.
 
-    An action's reading follows its bounds, so it stays as `spaces` has it.
+    Observations take the checkpoint's readings, because its weights were trained with them. An
+    action's reading depends on its bounds, so actions keep the readings in `spaces`.
     """
     stored = checkpoints.to_start_from(path).spaces
     theirs = space_codec.decode(stored) if stored else spaces.with_readings({})
     shapes = [[leaf.shape for leaf in each.observation.leaves] for each in (theirs, spaces)]
     if shapes[0] != shapes[1]:
-        return spaces.readings  # `apply` says what does not fit.
+        return spaces.readings  # `apply` reports the mismatch later.
     actions = set(spaces.action.names("action"))
     own = {name: each for name, each in spaces.readings.items() if name in actions and stored}
     return {name: each for name, each in theirs.readings.items() if name not in actions} | own
 
 
 def apply(config: ModelConfig, algorithm: Algorithm) -> Moments | None:
-    """Sets the algorithm's variables. Returns the statistics behind its normalizer, if any."""
+    """Assigns the initial weights that `config` names, if any, to the algorithm's variables.
+
+    Returns the observation statistics of the --warmstart_path checkpoint, or None without that
+    flag.
+    """
     if config.initializer_file:
         _load_kernels(config.initializer_file, algorithm)
     return _load_run(config.warmstart_path, algorithm) if config.warmstart_path else None
@@ -65,13 +72,17 @@ def _load_kernels(path: str, algorithm: Algorithm) -> None:
 
 
 def _load_run(path: str, algorithm: Algorithm) -> Moments:
-    """The whole policy must fit. Of the other networks, what fits is taken; no optimizer is."""
+    """Loads a checkpoint's weights, and returns its observation statistics.
+
+    Every policy variable must match. Other networks take the variables whose names and shapes
+    match. The optimizer's state is not loaded.
+    """
     names = map(name_of, algorithm.network_variables)
     source = torso_names.renumbered(checkpoints.to_start_from(path), names)
     theirs: dict[str, object] = {name: array.shape for name, array in source.policy.items()}
     ours: dict[str, object] = {name_of(v): tuple(v.shape) for v in algorithm.policy.variables}
     wanted, had = algorithm.config.fixed_settings(), source.fixed_settings
-    for name in _UNSEEN_IN_SHAPES & wanted.keys() & had.keys():
+    for name in _MUST_MATCH & wanted.keys() & had.keys():
         theirs[f"--{name}"], ours[f"--{name}"] = had[name], wanted[name]
     reward_scale = [each for each in algorithm.variables if name_of(each) == "reward_scale"]
     for name in sorted(ours | theirs):
@@ -82,7 +93,11 @@ def _load_run(path: str, algorithm: Algorithm) -> Moments:
             )
     for variable in [*algorithm.network_variables, *reward_scale]:
         value = source.variables.get(name_of(variable))
-        if value is not None and value.shape == variable.shape and name_of(variable) != _PACE:
+        if (
+            value is not None
+            and value.shape == variable.shape
+            and name_of(variable) != _TARGET_RATE
+        ):
             variable.assign(value)
     console.say(f"Starting from the weights of {path} at {source.env_steps:,} steps.")
     return source.observations

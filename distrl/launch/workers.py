@@ -1,4 +1,4 @@
-"""Builds and runs the roles that take their settings from the learner."""
+"""Builds and runs actors and evaluators, from the settings in the learner's announcement."""
 
 import contextlib
 import os
@@ -28,11 +28,14 @@ from distrl.workers.evaluator import Abandoned, Evaluator
 def actor(
     stack: contextlib.ExitStack, network: ClusterConfig, root_dir: str | None, name: str = ""
 ) -> None:
-    """Only a supervisor gives a `name`."""
+    """Runs an actor, which collects rounds for each learner in turn until the run ends.
+
+    Only a supervisor passes `name`. An actor that was started by hand makes up a unique one.
+    """
     own_name = name or _unique_name("actor")
     if root_dir:
         stack.enter_context(logs.log_to(open_folder(root_dir), own_name))
-    session = _enter(stack, network, "actor", own_name)
+    session = _open_session(stack, network, "actor", own_name)
     worker, settings = None, None
     for run in session.learners(supervised=bool(name)):
         config = resolve.from_dict(run.config)
@@ -42,7 +45,8 @@ def actor(
             worker = _make_actor(session, run, free=None)
         weights: list[tuple[WorkerMessage, bytes]] = []
         for message, payload in session.messages(run):
-            if not worker and isinstance(message, Order):  # Now it knows which indices are its own.
+            # The first order tells the actor which environment indices it may open.
+            if not worker and isinstance(message, Order):
                 first = message.shard * config.shard_size
                 worker = _make_actor(session, run, range(first, first + config.shard_size))
                 for waiting in weights:
@@ -52,14 +56,18 @@ def actor(
             elif isinstance(message, Weights):
                 weights = [(message, payload)]
         if worker:
-            worker.close()  # The next learner may give its shards to others.
+            worker.close()  # The next learner may give this actor's shards to other actors.
 
 
 def evaluator(
     stack: contextlib.ExitStack, network: ClusterConfig, root_dir: str | None, name: str = ""
 ) -> None:
-    """Only a supervisor gives a `name`."""
-    session = _enter(stack, network, "evaluator", name or _unique_name("evaluator"))
+    """Runs an evaluator, which answers each learner's evaluation requests until the run ends.
+
+    Requests that only export a policy are handled in a second thread, so they never wait for
+    episodes. Only a supervisor passes `name`.
+    """
+    session = _open_session(stack, network, "evaluator", name or _unique_name("evaluator"))
     exports: queue.SimpleQueue[tuple[Evaluator, EvalRequest, bytes]] = queue.SimpleQueue()
 
     def answer(worker: Evaluator, eval_request: EvalRequest, weights: bytes) -> None:
@@ -97,6 +105,7 @@ def evaluator(
 def make_evaluator(
     run: RunAnnouncement, folder: Folder, session: WorkerSession | None
 ) -> Evaluator:
+    """Returns an evaluator for the announced run. `session` is None in the learner's process."""
     config = resolve.from_dict(run.config)
     free = evaluation.indices_of(config)
     task, watchdog = tasks.load(config, run.readings, evaluation=True, free=free)
@@ -115,7 +124,7 @@ def _make_actor(session: WorkerSession, run: RunAnnouncement, free: range | None
 
 
 def _folder_of(run: RunAnnouncement, root_dir: str | None, session: WorkerSession) -> Folder:
-    """The evaluator's view of the run folder. It writes nothing to one that holds another run."""
+    """Returns the run folder on this host, or raises if it does not hold the announced run."""
     folder = open_folder(root_dir or run.root_dir)
     if (records.read_json(folder, records.CONFIG) or {}).get("run_id") != run.run_id:
         raise session.refuse(
@@ -125,7 +134,7 @@ def _folder_of(run: RunAnnouncement, root_dir: str | None, session: WorkerSessio
     return folder
 
 
-def _enter(
+def _open_session(
     stack: contextlib.ExitStack, network: ClusterConfig, role: str, name: str
 ) -> WorkerSession:
     runtime.use_threads(1)

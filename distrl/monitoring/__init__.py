@@ -1,1 +1,1 @@
-"""What people watch: the console, logs and TensorBoard."""
+"""Shows how a run is going: console output, log files, TensorBoard events and videos."""

@@ -1,4 +1,4 @@
-"""What the learner shows while it trains."""
+"""Prints the learner's messages and its progress bar."""
 
 import collections
 import datetime
@@ -15,22 +15,25 @@ from distrl.system import threads
 logger = logging.getLogger(__name__)
 
 _REFRESH_SECS, _PLAIN_LINE_SECS = 0.2, 5.0
-_RATE_WINDOW = 50  # Updates of the display.
+_RATE_WINDOW = 50  # Steps per second are averaged over this many refreshes of the display.
 
 
 def say(text: str) -> None:
-    """Prints a line for the user, and keeps it in the log."""
+    """Prints a line for the user, and also writes it to the log."""
     logger.debug("%s", text)
     print(text, flush=True)
 
 
 def figure(value: float, decimals: int = 1) -> str:
-    """A return for people. A small one keeps its digits, whatever the rewards' units are."""
+    """Formats a return with `decimals` places, or 3 significant digits if its size is below 1."""
     return f"{value:.3g}" if 0 < abs(value) < 1 else f"{value:,.{decimals}f}"
 
 
 class ProgressDisplay:
-    """A bar on a terminal, and a plain line every few seconds anywhere else."""
+    """Shows a progress bar on a terminal, or prints a line every few seconds if stdout is not one.
+
+    Assign an iteration's metrics to `latest` to have them shown.
+    """
 
     def __init__(self, unit: str, total: int) -> None:
         """`unit` names the metric that counts steps, and `total` is its value at the end."""
@@ -44,7 +47,7 @@ class ProgressDisplay:
             self._task = self._bar.add_task("", total=total)
         self.latest: dict[str, Any] | None = None  # The metrics to show.
         self._lock, self._closed = threading.Lock(), threading.Event()
-        # In a thread of its own, since a terminal or a pipe can block for as long as it likes.
+        # Print from a background thread, because a write to a terminal or pipe can block forever.
         threads.repeat(self._refresh, _REFRESH_SECS, self._closed)
 
     def _refresh(self) -> None:
@@ -66,6 +69,7 @@ class ProgressDisplay:
             say(text)
 
     def close(self) -> None:
+        """Shows any metrics that are still pending, and stops the display."""
         self._refresh()
         self._closed.set()
         if self._bar and self._recent:

@@ -1,4 +1,4 @@
-"""TensorBoard event files, written on the host with env steps as the step."""
+"""Writes TensorBoard event files on the host, with the run's clock as the step."""
 
 import io
 import time
@@ -17,8 +17,13 @@ _BUCKETS = 30
 
 
 class EventFile:
+    """A new event file in a subfolder of the run folder. Events are buffered until `flush`."""
+
     def __init__(self, folder: Folder, subfolder: str, first_step: int) -> None:
-        """TensorBoard drops what earlier files hold from `first_step` on, as it is redone."""
+        """Creates the file, and tells TensorBoard to drop earlier events from `first_step` on.
+
+        A resumed run repeats those steps.
+        """
         self._folder = folder
         self._name = f"{subfolder}/events.out.tfevents.{time.time():.6f}.{uuid.uuid4().hex[:8]}"
         self._pending = [Event(wall_time=time.time(), file_version="brain.Event:2")]
@@ -27,11 +32,12 @@ class EventFile:
         self.flush()
 
     def add(self, step: int, values: Mapping[str, Any]) -> None:
-        """Numbers become scalars and arrays histograms. None is left out."""
+        """Buffers `values` by tag: numbers as scalars and arrays as histograms. None is skipped."""
         summary = Summary(value=[_value(tag, v) for tag, v in values.items() if v is not None])
         self._pending.append(Event(wall_time=time.time(), step=step, summary=summary))
 
     def flush(self) -> None:
+        """Appends the buffered events to the file."""
         if self._pending:
             data = io.BytesIO()
             writer = RecordWriter(data)

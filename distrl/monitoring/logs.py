@@ -1,4 +1,4 @@
-"""Sends distrl's warnings to the console, and everything, libraries' chatter too, to a log."""
+"""Sends distrl's messages to the console, and writes them and libraries' output to a log file."""
 
 import contextlib
 import faulthandler
@@ -20,9 +20,13 @@ _UPLOAD_SECS = 10.0
 
 
 def take_over_stderr() -> None:
-    """Parts `sys.stderr`, which stays on the console, from the descriptor that C++ writes to."""
+    """Separates `sys.stderr` from file descriptor 2, which C++ libraries write to.
+
+    `sys.stderr` stays on the console. Descriptor 2 also receives all log records, and is discarded
+    until `log_to` points it at a log file.
+    """
     if logging.getLogger("distrl").handlers:
-        return  # Done before this process was forked.
+        return  # The parent did this before it forked this process.
     sys.stdout, sys.stderr = _console(_STDOUT), _console(os.dup(_STDERR))
     with open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), _STDERR)
@@ -31,14 +35,14 @@ def take_over_stderr() -> None:
     to_log.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     logging.basicConfig(handlers=[to_log], force=True)
     logging.captureWarnings(True)
-    logging.raiseExceptions = False  # A full disk is reported once, by whoever needed it.
+    logging.raiseExceptions = False  # Leave a full disk to be reported by a write that matters.
     logging.getLogger("distrl").setLevel(logging.DEBUG)
     logging.getLogger("distrl").handlers = [_to_console()]
     faulthandler.enable(sys.stderr, all_threads=False)
 
 
 class _Unbreakable(io.FileIO):
-    """Drops what cannot be written: a closed pipe or terminal is no reason to stop training."""
+    """Drops output that cannot be written, so that a closed pipe or terminal does not end a run."""
 
     def write(self, data: Buffer, /) -> int:
         try:
@@ -53,7 +57,7 @@ def _console(descriptor: int) -> TextIO:
 
 
 def show_only_warnings() -> None:
-    """For roles that share a console with a progress bar."""
+    """Hides log records below WARNING, for roles that share a console with a progress bar."""
     for handler in logging.getLogger("distrl").handlers:
         handler.setLevel(logging.WARNING)
 
@@ -67,9 +71,10 @@ def quiet_imports() -> Iterator[None]:
 
 @contextlib.contextmanager
 def log_to(folder: Folder, role: str, *, background: bool = True) -> Iterator[None]:
-    """Appends to `logs/<role>.log` from here on.
+    """Appends this process's log and file descriptor 2 to `logs/<role>.log` from now on.
 
-    A remote log is uploaded on leaving, and with `background` every few seconds too.
+    In a remote folder the log is uploaded when the block ends, and with `background` also every few
+    seconds.
     """
     name = f"logs/{role}.log"
     if not folder.remote:
@@ -85,7 +90,7 @@ def log_to(folder: Folder, role: str, *, background: bool = True) -> Iterator[No
         unsent = open(spool.name, "rb")  # noqa: SIM115 - The uploads outlive this block.
 
     def upload() -> None:
-        with lock, contextlib.suppress(DistrlError):  # A log is no reason to stop training.
+        with lock, contextlib.suppress(DistrlError):  # A failed upload must not stop training.
             if (done.is_set() or folder.may_append()) and (text := unsent.read()):
                 folder.append(name, text)
 

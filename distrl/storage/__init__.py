@@ -1,1 +1,1 @@
-"""The run folder: settings, checkpoints, records and the lease on it."""
+"""Reads and writes the run folder: its settings, checkpoints, records, replay log and lease."""

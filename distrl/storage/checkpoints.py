@@ -1,4 +1,7 @@
-"""Checkpoints: one NumPy archive each, named by the run's clock, with checksums and no pickles."""
+"""Saves and loads checkpoints.
+
+Each checkpoint is one NumPy archive, named by the run's clock, with checksums and no pickles.
+"""
 
 import copy
 import io
@@ -26,12 +29,13 @@ FORMAT_VERSION = 3
 RECENT, KEPT = "checkpoints", "checkpoints/kept"
 _RECENT_COUNT = 3
 _NAME = re.compile(r"distrl-\d{12}\.npz")
+# The exceptions that reading a damaged archive can raise.
 DAMAGE = (zipfile.BadZipFile, ValueError, KeyError, EOFError, RuntimeError, OSError, zlib.error)
 _IN_HEADER = ("iteration", "env_steps", "train_steps", "wall_secs", "fixed_settings", "platform")
 
 
 def save(folder: Folder, train_state: TrainState) -> None:
-    """Writes a checkpoint, and only then removes those that are no longer among the newest."""
+    """Writes a checkpoint, and only then removes the older ones beyond `_RECENT_COUNT`."""
     name = _name_at(train_state.clock)
     folder.write(f"{RECENT}/{name}", _encode(train_state))
     for old in [each for each in _names(folder, RECENT) if each <= name][:-_RECENT_COUNT]:
@@ -44,7 +48,10 @@ def keep(folder: Folder, train_state: TrainState) -> None:
 
 
 def load_newest(folder: Folder) -> TrainState | None:
-    """The newest checkpoint that is whole, or None if none was ever written."""
+    """Returns the newest undamaged checkpoint, or None if none was ever written.
+
+    Raises FatalError if the run has checkpoints or metrics, but no checkpoint can be read.
+    """
     found = [(name, place) for place in (KEPT, RECENT) for name in _names(folder, place)]
     for name, place in sorted(found, reverse=True):
         path = folder.path(f"{place}/{name}")
@@ -61,7 +68,10 @@ def load_newest(folder: Folder) -> TrainState | None:
 
 
 def load(folder: Folder, name: str) -> TrainState | None:
-    """One checkpoint by name, or None if there is no such file."""
+    """Returns the checkpoint in the file `name`, or None if there is no such file.
+
+    Raises FatalError if the file is damaged.
+    """
     try:
         data = folder.read(name)
         return None if data is None else _decode(data, folder.path(name))
@@ -70,7 +80,7 @@ def load(folder: Folder, name: str) -> TrainState | None:
 
 
 def to_start_from(path: str) -> TrainState:
-    """The checkpoint that --warmstart_path names, itself or as a run's newest."""
+    """Returns the checkpoint for --warmstart_path: a .npz file, or the newest in a run folder."""
     if path.endswith(".npz"):
         folder, name = posixpath.split(path)
         source = load(open_folder(folder or "."), name)
@@ -83,13 +93,13 @@ def to_start_from(path: str) -> TrainState:
 
 
 def has_trained(folder: Folder) -> bool:
-    """Whether the run has got past its first checkpoint, which holds nothing worth keeping."""
+    """Returns True if the run has metrics, or a checkpoint besides the untrained one at step 0."""
     names = {*_names(folder, RECENT), *_names(folder, KEPT)}
     return bool(names - {_name_at(0)} or folder.read(records.METRICS))
 
 
 def open_archive(data: bytes) -> Any:
-    """Unlike `np.load`, it takes nothing but an archive."""
+    """Opens the bytes of a .npz archive. Unlike `np.load`, this accepts no other format."""
     return np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=False)
 
 

@@ -1,4 +1,4 @@
-"""A file that the user asked a command to write."""
+"""Checks and writes an output file that the user named, such as a video or a converted model."""
 
 import os
 import re
@@ -6,12 +6,16 @@ import re
 from distrl.errors import FatalError
 from distrl.storage.files import open_folder
 
-# How each kind of file begins.
+# Patterns that match the first bytes of each kind of file.
 _HEADERS = {"mp4": rb"....ftyp", "onnx": rb"\x08.\x12.tf2onnx", "tflite": rb"....TFL3"}
 
 
 class Destination:
-    """Is refused at once if it cannot be written, or holds a file of another `kind`."""
+    """An output file that is checked on construction, before the work that produces its content.
+
+    Raises FatalError if `path` does not end in `kind` (mp4, onnx or tflite), cannot be written, or
+    holds another kind of file. `flag` names the setting in error messages.
+    """
 
     def __init__(self, path: str, kind: str, flag: str) -> None:
         if not path.lower().endswith(f".{kind}"):
@@ -30,4 +34,5 @@ class Destination:
         folder.remove(trial)
 
     def write(self, data: bytes) -> None:
+        """Replaces the file's content with `data`, atomically."""
         self._folder.write(self._name, data)

@@ -1,4 +1,4 @@
-"""Files under one folder, on a local disk or wherever `tf.io.gfile` reaches."""
+"""Reads and writes the files under one folder, on a local disk or through `tf.io.gfile`."""
 
 import contextlib
 import fcntl
@@ -10,48 +10,63 @@ from typing import Any, Protocol
 
 from distrl.errors import DistrlError, FatalError
 
-# A bucket keeps, and bills, each version of a file that an append replaces.
+# Appends are rate-limited, because a bucket keeps and bills each file version that they replace.
 _APPENDED_BYTES_PER_SEC = 100_000
-_LONGEST_REST_SECS = 300.0  # Checkpoints wait for appends, and a preemption loses what came since.
+# The pause is capped, because checkpoints wait for appends and a preemption loses unsaved work.
+_MAX_PAUSE_SECS = 300.0
 
 
 class Folder(Protocol):
-    """Names are relative, with slashes. A failure raises `DistrlError`, naming file and cause."""
+    """A local or remote folder. Each `name` is a path relative to `root`, with forward slashes.
+
+    A failed operation raises `DistrlError` with the file's path and the cause.
+    """
 
     root: str
     remote: bool
 
-    def path(self, name: str) -> str: ...
+    def path(self, name: str) -> str:
+        """Returns the full path or URL of `name`."""
 
     def read(self, name: str) -> bytes | None:
-        """None if there is no such file."""
+        """Returns the file's content, or None if there is no such file."""
 
     def write(self, name: str, data: bytes) -> None:
-        """Whatever happens, the file holds either its old content or all of `data`."""
+        """Writes atomically: even after a crash, the file has its old content or all of `data`."""
 
-    def append(self, name: str, data: bytes) -> None: ...
+    def append(self, name: str, data: bytes) -> None:
+        """Appends `data` to the file, creating the file if needed. This is not atomic."""
 
     def may_append(self) -> bool:
-        """False while appending had better wait. An object store rewrites a file to add to it."""
+        """Returns False while appends should be put off, to limit their cost.
+
+        An object store rewrites the whole file for each append.
+        """
 
     def sync(self, name: str) -> None:
-        """Makes what was appended survive a power cut."""
+        """Flushes the file to disk, so that appended data survives a power cut."""
 
     def names_in(self, name: str) -> list[str]:
-        """The sorted entries of a subfolder, which need not exist."""
+        """Returns the sorted entries of a subfolder, or an empty list if it does not exist."""
 
     def remove(self, name: str) -> None:
-        """The file need not exist."""
+        """Removes the file if it exists."""
 
     def locked(self, name: str) -> contextlib.AbstractContextManager[None]:
-        """Makes a subfolder, and waits for its lock where the file system has locks."""
+        """Creates a local subfolder and holds its exclusive lock, if the file system has locks.
+
+        Entering waits for the lock. For a remote folder this does nothing.
+        """
 
 
 def open_folder(root: str) -> Folder:
+    """Returns a remote folder if `root` is a URL such as gs://bucket/run, or else a local one."""
     return RemoteFolder(root) if "://" in root else LocalFolder(root)
 
 
 class LocalFolder:
+    """A `Folder` on a mounted file system."""
+
     remote = False
 
     def __init__(self, root: str) -> None:
@@ -108,7 +123,8 @@ class LocalFolder:
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield
         finally:
-            with contextlib.suppress(OSError):  # A child forked meanwhile would keep the lock.
+            # Unlock explicitly, because a child that was forked meanwhile would keep the lock.
+            with contextlib.suppress(OSError):
                 fcntl.flock(descriptor, fcntl.LOCK_UN)
             os.close(descriptor)
 
@@ -121,13 +137,17 @@ class LocalFolder:
 
 
 class RemoteFolder:
-    """Renames only single files. An object store copies them, and shows only whole objects."""
+    """A `Folder` that `tf.io.gfile` reaches, such as one in Cloud Storage.
+
+    It renames only single files. An object store renames by copying, and never shows a partly
+    written object.
+    """
 
     remote = True
 
     def __init__(self, root: str) -> None:
         self.root = root.rstrip("/")
-        self._rested_at = 0.0  # When the appends so far will have been paid for.
+        self._next_append_at = 0.0  # The monotonic time from which `may_append` is True.
 
     def path(self, name: str) -> str:
         return f"{self.root}/{name}"
@@ -147,19 +167,21 @@ class RemoteFolder:
     def append(self, name: str, data: bytes) -> None:
         self._put(name, data, "ab")
         with self._gfile("write", name) as (gfile, path):
-            rest_secs = gfile.stat(path).length / _APPENDED_BYTES_PER_SEC
+            pause_secs = gfile.stat(path).length / _APPENDED_BYTES_PER_SEC
         now = time.monotonic()
-        self._rested_at = min(max(self._rested_at, now) + rest_secs, now + _LONGEST_REST_SECS)
+        self._next_append_at = min(
+            max(self._next_append_at, now) + pause_secs, now + _MAX_PAUSE_SECS
+        )
 
     def may_append(self) -> bool:
-        return time.monotonic() >= self._rested_at
+        return time.monotonic() >= self._next_append_at
 
     def sync(self, name: str) -> None:
-        """Closing an object has already stored it."""
+        """Does nothing, because an object is stored as soon as it is closed."""
 
     def names_in(self, name: str) -> list[str]:
         with self._gfile("list", name) as (gfile, path):
-            # `isdir` answers False in an outage too, where `exists` raises.
+            # `isdir` also returns False during an outage, so call `exists`, which raises then.
             is_folder = gfile.isdir(path) or (gfile.exists(path) and gfile.isdir(path))
             entries = gfile.listdir(path) if is_folder else []
             return sorted(entry.rstrip("/") for entry in entries)
@@ -180,7 +202,7 @@ class RemoteFolder:
 
     @contextlib.contextmanager
     def _gfile(self, verb: str, name: str) -> Iterator[tuple[Any, str]]:
-        import tensorflow as tf  # Here, so that commands on local folders answer without it.
+        import tensorflow as tf  # Imported late, so that local folders need no TensorFlow.
 
         try:
             yield tf.io.gfile, self.path(name)
@@ -195,7 +217,7 @@ class RemoteFolder:
 
 
 def _partial(name: str) -> str:
-    """Where a file is written before it takes its name."""
+    """Returns the temporary name under which a file is written before it is renamed to `name`."""
     folder, file = os.path.split(name)
     return os.path.join(folder, f".{file}.partial")
 

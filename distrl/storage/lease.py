@@ -1,7 +1,7 @@
-"""Keeps a run folder to one learner at a time, on any file system and across hosts.
+"""Lets only one learner use a run folder at a time, on any file system and across hosts.
 
-The holder rewrites a small file every few seconds. A holder on this machine is checked by its
-process; one elsewhere is taken for dead when the file stops changing.
+The holder rewrites a small lease file every few seconds. A holder on this machine is alive if its
+process exists. A holder on another machine is presumed dead once the file stops changing.
 """
 
 import contextlib
@@ -25,12 +25,13 @@ logger = logging.getLogger(__name__)
 LEASE = "learner.lease"
 _RENEW_SECS = 2.0
 EXPIRY_SECS = 10.0
-_LENGTH = 1024  # Of the file, so that a store that remembers the last one's reads it whole.
+# The file is padded to this many bytes, so that a store that caches its length still reads it all.
+_LENGTH = 1024
 _FIELDS = {"token", "host", "pid", "process_table"}
 
 
 class Lease:
-    """A context manager that holds the folder. Losing it to another learner ends the role."""
+    """A context manager that holds and renews the lease. Losing the lease ends the role."""
 
     def __init__(self, folder: Folder, address: str) -> None:
         """`address` is recorded for `distrl status`."""
@@ -43,12 +44,13 @@ class Lease:
             "started": _start_time(os.getpid()),
             "address": address,
         }
-        self.presence: Presence | None = None  # Once the folder holds the run.
+        self.presence: Presence | None = None  # Set once the folder holds the run.
         self._lock = threading.RLock()
         self._released = threading.Event()
 
     def __enter__(self) -> Self:
-        with self._folder.locked(""):  # Settles a tie on one machine. `verify` settles others.
+        # The lock settles a race on one machine. `verify` settles a race between machines.
+        with self._folder.locked(""):
             require_free(self._folder)
             self._write()
         threads.repeat(self._renew, _RENEW_SECS, self._released)
@@ -61,12 +63,16 @@ class Lease:
             self._folder.remove(LEASE)
 
     def verify(self) -> None:
-        """Call before writing: a learner that was frozen may have been replaced meanwhile."""
+        """Raises DistrlError if this learner no longer holds the lease, or if the run is gone.
+
+        Call this before writing, because a learner that was frozen may have been replaced
+        meanwhile.
+        """
         with self._lock:
             if self.presence:
                 self.presence.follow()
             current = holder(self._folder)
-        # A damaged lease is nobody's, and the next renewal mends it.
+        # A damaged lease does not count as a takeover, and the next renewal repairs it.
         if current is None or current["token"] not in (self._holder["token"], None):
             successor = _describe(current) if current else "another learner"
             raise DistrlError(f"{self._folder.root} was taken over by {successor}.")
@@ -85,9 +91,10 @@ class Lease:
 
 
 def holder(folder: Folder) -> dict[str, Any] | None:
-    """The last learner to take the folder and not give it back. It may be dead.
+    """Returns the lease record of the learner that holds the folder, or None if there is no lease.
 
-    A lease that cannot be read may still be a live learner's. Its token is None.
+    That learner may be dead. A damaged lease may still belong to a live learner, so it is returned
+    as a record whose token is None.
     """
     if (data := folder.read(LEASE)) is None:
         return None
@@ -98,7 +105,10 @@ def holder(folder: Folder) -> dict[str, Any] | None:
 
 
 def require_free(folder: Folder) -> None:
-    """Returns once no live learner holds the folder, or raises as soon as one is seen to."""
+    """Raises FatalError if a live learner holds the folder.
+
+    If the holder is on another machine, this waits up to `EXPIRY_SECS` to see whether it renews.
+    """
     first = holder(folder)
     if first is None:
         return
@@ -118,7 +128,7 @@ def require_free(folder: Folder) -> None:
             f"{folder.root} is in use by {_describe(first)}. Stop it, or use another --root_dir."
         )
     if elsewhere and holder(folder) == first:
-        folder.remove(LEASE)  # So that the next to ask need not wait again.
+        folder.remove(LEASE)  # The lease has expired, so spare the next caller the wait.
 
 
 def _describe(learner: dict[str, Any]) -> str:
@@ -128,13 +138,16 @@ def _describe(learner: dict[str, Any]) -> str:
 
 
 def _process_table() -> str:
-    """Equal for two processes exactly when each can look up the other's process id."""
+    """Returns a string that two processes share exactly when they see the same process ids."""
     boot = pathlib.Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return f"{socket.gethostname()} {boot} {os.readlink('/proc/self/ns/pid')}"
 
 
 def _start_time(pid: int) -> str | None:
-    """Tells a process from a later one with the same id. None if it has ended."""
+    """Returns the start time of a process, which tells it from a later one with the same id.
+
+    Returns None if the process has ended.
+    """
     try:
         state, *fields = pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     except OSError:

@@ -1,4 +1,4 @@
-"""Brings what earlier releases stored up to the newest format."""
+"""Converts the settings and checkpoints of earlier releases to the newest format."""
 
 from typing import Any
 

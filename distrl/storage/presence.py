@@ -1,4 +1,4 @@
-"""Notices that a run's folder has been moved, removed or given to another run."""
+"""Detects that a run's folder has been moved, removed or taken by another run."""
 
 import os
 
@@ -8,15 +8,15 @@ from distrl.storage.records import CONFIG
 
 
 class Presence:
-    """Holds on to a local folder, so that it can be found again under another name."""
+    """Keeps a handle on a local run folder, so that the folder can be found after it is moved."""
 
     def __init__(self, folder: Folder, run_id: str | None = None) -> None:
-        """`folder` must exist. With a `run_id`, it must also go on holding that run."""
+        """`folder` must exist. If `run_id` is given, the folder must also keep holding that run."""
         self._folder, self._root, self._run_id = folder, folder.root, run_id
         self._handle = None if folder.remote else os.open(folder.root, os.O_PATH)
 
     def follow(self) -> None:
-        """Points the folder at its new place if it has been moved. Raises if the run is gone."""
+        """Updates `folder.root` if the folder has moved. Raises FatalError if the run is gone."""
         folder, handle, exists = self._folder, self._handle, True
         if handle is not None and not _is_at(handle, folder.root):
             place = os.readlink(f"/proc/self/fd/{handle}")
@@ -28,6 +28,7 @@ class Presence:
             raise FatalError(f"The run in {self._root} is gone: it was removed or replaced.")
 
     def require_in_place(self) -> None:
+        """Raises FatalError if the run is gone, or if its folder has moved."""
         self.follow()
         if self._folder.root != self._root:
             raise FatalError(

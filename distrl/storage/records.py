@@ -1,4 +1,4 @@
-"""The JSON files of a run folder."""
+"""Names the files of a run folder, and reads and writes its JSON and JSON Lines files."""
 
 import io
 import json
@@ -10,11 +10,11 @@ from distrl.errors import FatalError
 from distrl.storage import migrations
 from distrl.storage.files import Folder
 
-FORMAT_VERSION = 4  # Of config.json, and with it of the folder's layout and other JSON files.
+FORMAT_VERSION = 4  # Covers config.json, the other JSON files and the folder's layout.
 CONFIG, METRICS, EVALUATIONS, RESULT = "config.json", "metrics.jsonl", "eval.jsonl", "result.json"
 POLICIES, VIDEOS = "policies", "videos"
 EXPORTS = {kind: f"{POLICIES}/{kind}_policy" for kind in ("greedy", "collect", "best")}
-# Within an export. The specs mark it as complete, so they are written last.
+# The files within an exported policy. The specs mark it as complete, so they are written last.
 GRAPH_FILES = GRAPH, SPECS = "saved_model.pb", "policy_specs.pbtxt"
 VARIABLES = "variables/variables"
 
@@ -25,12 +25,15 @@ class SavedRun(NamedTuple):
     """The content of config.json."""
 
     run_id: str
-    settings: Record  # Plain JSON. Making a `Config` of it may import code that it names.
+    settings: Record  # Plain JSON, because building a `Config` may import code that it names.
     clock: ClockUnit
 
 
 def load_run(folder: Folder) -> SavedRun | None:
-    """None for a folder where a new run may start without overwriting anything."""
+    """Returns the content of config.json, or None if a new run may start in the folder.
+
+    Raises FatalError if a new run would overwrite files that are not part of a distrl run.
+    """
     values = read_json(folder, CONFIG)
     if values is None:
         if taken := {METRICS, EVALUATIONS, RESULT, POLICIES} & set(folder.names_in("")):
@@ -49,10 +52,12 @@ def load_run(folder: Folder) -> SavedRun | None:
 
 
 def save_run(folder: Folder, run: SavedRun) -> None:
+    """Writes config.json."""
     write_json(folder, CONFIG, {"run_id": run.run_id, "clock": run.clock} | run.settings)
 
 
 def require_version(found: object, newest: int, path: str) -> None:
+    """Raises FatalError unless `found`, the format version of `path`, is from 1 to `newest`."""
     if found not in range(1, newest + 1):
         raise FatalError(
             f"{path} has format version {found!r}, and this distrl reads up to {newest}. "
@@ -61,7 +66,10 @@ def require_version(found: object, newest: int, path: str) -> None:
 
 
 def read_json(folder: Folder, name: str, **fields: Any) -> Record | None:
-    """None if there is no such file. It must have `fields`, each of the type given."""
+    """Returns the JSON object in the file `name`, or None if there is no such file.
+
+    `fields` maps each required key to its type. A missing or mistyped key raises FatalError.
+    """
     data = folder.read(name)
     return (
         None
@@ -80,21 +88,24 @@ def _with_fields(record: Record, fields: dict[str, Any], source: str) -> Record:
 
 
 def write_json(folder: Folder, name: str, record: Record) -> None:
+    """Writes `record` atomically as JSON, with the format version added."""
     text = json.dumps({"format_version": FORMAT_VERSION} | record, indent=2)
     folder.write(name, f"{text}\n".encode())
 
 
 def append_lines(folder: Folder, name: str, records: Iterable[Record]) -> None:
+    """Appends each record to the file `name` as one line of JSON."""
     if data := _lines(records):
         folder.append(name, data)
 
 
 def read_lines(folder: Folder, name: str) -> list[Record]:
+    """Returns the records of a JSON Lines file, or an empty list if there is no such file."""
     return list(iter_lines(folder, name))
 
 
 def iter_lines(folder: Folder, name: str) -> Iterator[Record]:
-    """Leaves out a last line that a crash cut short."""
+    """Yields the records of a JSON Lines file, skipping a last line that a crash cut short."""
     path = folder.path(name)
     for number, line in enumerate(io.BytesIO(folder.read(name) or b""), start=1):
         if line.strip() and (line.endswith(b"\n") or line.rstrip().endswith(b"}")):
@@ -102,7 +113,7 @@ def iter_lines(folder: Folder, name: str) -> Iterator[Record]:
 
 
 def rewind_lines(folder: Folder, name: str, iteration: int) -> list[Record]:
-    """Drops the lines of later iterations, which are about to be redone. Returns the rest."""
+    """Removes the lines after `iteration`, which a resumed run will redo, and returns the rest."""
     lines = [
         _with_fields(x, {"iteration": int}, folder.path(name)) for x in read_lines(folder, name)
     ]

@@ -1,4 +1,4 @@
-"""The content of the replay buffer, kept as a log so that a checkpoint adds only what is new."""
+"""Stores the replay buffer's content as a log, so that each checkpoint writes only the new rows."""
 
 import collections
 import io
@@ -24,12 +24,16 @@ _PART_BYTES = 2**25
 
 
 class ReplayLog:
-    """Rows are numbered from the start of the run. Those that left the buffer are dropped."""
+    """The replay buffer's rows on disk, in part files that each hold a range of row numbers.
+
+    A row is one environment's sequence, packed as bytes. Rows are numbered from the start of the
+    run, and are dropped once they have left the buffer.
+    """
 
     def __init__(self, folder: Folder, example: SequenceBatch, capacity: int, end: int) -> None:
         """`example` gives the layout of a row, and `capacity` the number of rows to keep.
 
-        `end` is the number of rows that the checkpoint covers. Any later ones are removed.
+        `end` is the number of rows that the checkpoint covers. Any later rows are discarded.
         """
         self._example, self._layout = example, row_layout.describe(example)
         self._folder, self._capacity, self._end = folder, capacity, end
@@ -40,7 +44,7 @@ class ReplayLog:
                 folder.remove(name)
 
     def load(self) -> Iterator[tuple[int, np.ndarray]]:
-        """Yields the first number and the rows of each part that is whole, oldest first."""
+        """Yields the first row number and the rows [N, bytes] of each intact part, oldest first."""
         parts = self._parts()
         for (name, first, _), (_, end, _) in zip(
             parts, [*parts[1:], ("", self._end, 0)], strict=False
@@ -61,7 +65,7 @@ class ReplayLog:
             yield start, rows
 
     def add(self, rows: np.ndarray) -> None:
-        """Appends `rows` [N, bytes]. They are written by `save`, or here once there are many."""
+        """Appends `rows` [N, bytes]. They are written by `save`, or here once they fill a part."""
         self._unsaved.append(rows)
         self._end += len(rows)
         self._unsaved_count += len(rows)
@@ -85,7 +89,10 @@ class ReplayLog:
             self._folder.write(name, archive.getvalue())
 
     def prune(self) -> None:
-        """Call once the checkpoint that covers every row is written."""
+        """Removes the parts whose rows have all left the buffer.
+
+        Call this only after writing a checkpoint that covers every row added so far.
+        """
         for name, _, end in self._parts():
             if end <= self._end - self._capacity:
                 self._folder.remove(name)

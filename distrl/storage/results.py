@@ -1,4 +1,4 @@
-"""The result of a finished run, and what happens to a run's output when another follows it."""
+"""Reads a finished run's result, and handles old output when a run is extended or replaced."""
 
 from collections.abc import Callable
 
@@ -16,11 +16,12 @@ _FIELDS = {
 
 
 def read(folder: Folder) -> Record | None:
+    """Returns the content of result.json, or None if there is no such file."""
     return records.read_json(folder, RESULT, **_FIELDS)
 
 
 def is_exported(folder: Folder, name: str) -> bool:
-    """Whether an export has all its kinds of files."""
+    """Returns True if the exported policy `name` has its graph, its specs and its variables."""
     has_data = any(".data-" in each for each in folder.names_in(f"{name}/variables"))
     return has_data and all(
         folder.read(f"{name}/{x}") for x in (*GRAPH_FILES, f"{VARIABLES}.index")
@@ -30,9 +31,11 @@ def is_exported(folder: Folder, name: str) -> bool:
 def finished(
     folder: Folder, config: Config, callbacks_stop_at: Callable[[int], bool] = lambda _: False
 ) -> Record | None:
-    """The result, if the run has used up the budget of `config`, or what stopped it still holds.
+    """Returns the run's result if no training is left to do under `config`, or else None.
 
-    A run that has lost its last exports is not finished: resuming writes them again.
+    A run is finished if it has used up its budget, or if the condition that stopped it still holds.
+    `callbacks_stop_at(iteration)` says whether the callbacks would stop there again. A run that has
+    lost its final exports is not finished, because resuming writes them again.
     """
     result = read(folder)
     if result is None:
@@ -48,6 +51,7 @@ def finished(
 
 
 def require_within_budget(iteration: int, config: Config) -> None:
+    """Raises FatalError if a run at `iteration` is already past the budget of `config`."""
     if iteration > config.final_iteration:
         flag = "num_iterations" if config.num_iterations else "total_env_steps"
         raise FatalError(
@@ -57,7 +61,11 @@ def require_within_budget(iteration: int, config: Config) -> None:
 
 
 def set_aside(folder: Folder, config: Config) -> str | None:
-    """Copies a finished run's policies, and moves its result, to a subfolder. Returns its path."""
+    """Copies the policies and moves the result of a run that is being extended to `finished/`.
+
+    Returns the path of the new subfolder, or None if there is no result or the result is already at
+    the end of the budget.
+    """
     result = read(folder)
     if result is None or result["iteration"] == config.final_iteration:
         return None
@@ -73,7 +81,10 @@ def set_aside(folder: Folder, config: Config) -> str | None:
 
 
 def discard_untrained(folder: Folder) -> None:
-    """Forgets the scores of a run that never trained, so that they cannot outrank another's."""
+    """Removes the scores and invalidates the exports of a run that never trained.
+
+    Otherwise its scores could outrank those of the run that replaces it.
+    """
     folder.remove(records.EVALUATIONS)
     for export in EXPORTS.values():
         folder.remove(f"{export}/{SPECS}")

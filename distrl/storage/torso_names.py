@@ -1,7 +1,7 @@
 """Matches the stored weights of a Keras torso to the live ones by their order.
 
-A weight is named by its number among all the variables that were made with the torso. That count
-depends on the version of Keras, and the order does not.
+A weight's name ends in its index among all the variables that were created with the torso. The
+indices depend on the version of Keras, but their order does not.
 """
 
 import copy
@@ -15,10 +15,10 @@ _NUMBER = re.compile(r"(?<=/torso/)\d+$")
 
 
 def renumbered(train_state: TrainState, live_names: Iterable[str]) -> TrainState:
-    """With the k-th stored weight of a torso named as the k-th of `live_names` is."""
+    """Returns `train_state` with its k-th torso weight renamed to the k-th in `live_names`."""
     stored, live = _numbers(train_state.variables), _numbers(live_names)
     if stored == live or len(stored) != len(live):
-        return train_state  # With another count it is another torso, which the caller refuses.
+        return train_state  # A different count means a different torso, which the caller refuses.
     new = dict(zip(stored, live, strict=True))
 
     def renamed(arrays: Arrays) -> Arrays:

@@ -1,7 +1,8 @@
 """Keeps a run folder from running code that the user did not name.
 
-A config may name modules to import, and the folder may have come from anyone. So each such setting
-must be on the command line, or have been there before: the user's state folder remembers those.
+A config may name modules to import, and the folder may have come from anyone. So the user must give
+each such setting on the command line, now or in an earlier command. Marker files in the user's
+state folder record the values that were given earlier.
 """
 
 import contextlib
@@ -18,7 +19,7 @@ from distrl.config import settings
 from distrl.errors import FatalError
 from distrl.system import importing
 
-# The settings that can name code or a host, and those that hold its arguments.
+# Maps each setting that can name code or a host to the settings that hold its arguments.
 _ARGUMENTS = {
     "env_name": ("env_kwargs", "eval_env_kwargs"),
     "algorithm": ("algorithm_kwargs",),
@@ -28,7 +29,11 @@ _ARGUMENTS = {
 
 
 def require_named(values: dict[str, Any], given: Collection[str], source: str) -> None:
-    """`values` are the settings in force. Those not `given` come from `source`."""
+    """Raises FatalError if a setting names code or a TPU that the user has never named.
+
+    `values` holds the settings in force, and `given` the names of those on the command line.
+    `source` says where the others came from, for the error message.
+    """
     unnamed = {
         name: values[name]
         for name, mark in _marks(values)
@@ -50,7 +55,10 @@ def require_named(values: dict[str, Any], given: Collection[str], source: str) -
 
 
 def remember(values: dict[str, Any]) -> None:
-    """Notes that the user has named these. With no home folder, they must name them each time."""
+    """Records that the user trusts the code and the TPU that the settings `values` name.
+
+    If the state folder cannot be written, the user must name them in every command.
+    """
     for _, mark in _marks(values):
         with contextlib.suppress(OSError):
             mark.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -58,11 +66,11 @@ def remember(values: dict[str, Any]) -> None:
 
 
 def _marks(values: dict[str, Any]) -> Iterator[tuple[str, pathlib.Path]]:
-    """For each setting that names something: the file that says that the user has named it."""
+    """Yields the name and the marker file's path for each setting that names code or a TPU."""
     for name, arguments in _ARGUMENTS.items():
         value = values.get(name) or ""
         if ":" in value or (name == "tpu" and value not in ("", "local")):
-            # A received folder may hold a module with the same name as one of the user's.
+            # Include the module's location: someone else's folder may hold one of the same name.
             named = [name, value, importing.location(value), *map(values.get, arguments)]
             text = json.dumps(named, sort_keys=True)
             digest = hashlib.sha256(text.encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Manages processes, threads, memory limits and imports of user code, without TensorFlow."""

@@ -1,4 +1,4 @@
-"""A role in a child process, tied to its parent by a pipe and by death."""
+"""Runs a role in a child process that reports to its parent by a pipe, and dies with the parent."""
 
 import atexit
 import contextlib
@@ -21,21 +21,26 @@ from distrl.system import process, threads
 logger = logging.getLogger(__name__)
 
 _PR_SET_PDEATHSIG = 1
-_NICENESS = 5  # When cores are short, all workers wait for the learner.
+_NICENESS = 5  # Workers yield the CPU to the learner, because they all wait for its updates.
 
 
 @dataclasses.dataclass(frozen=True)
 class Role:
+    """Describes a child process: its name, its main function and how to start it."""
+
     name: str
     main: process.Main
-    runs_environments: bool = False
-    needs_tensorflow: bool = True  # If not, it starts while the parent is still importing that.
+    runs_environments: bool = False  # If so, it gets a lower priority and its own process group.
+    needs_tensorflow: bool = True  # If not, it starts before the parent imports TensorFlow.
     # Forking shares the parent's imports, which makes starts and restarts quick.
     start_method: str = "fork"
 
 
 class Child:
-    """The parent's side. The child sends a sign of life every second, and its error at the end."""
+    """Starts a role's process, and is the parent's handle on that process.
+
+    The child sends a heartbeat every second, and its error message if it fails.
+    """
 
     def __init__(self, role: Role, title: str, now: float) -> None:
         context: Any = multiprocessing.get_context(role.start_method)
@@ -48,6 +53,7 @@ class Child:
         logger.debug("Started %s as process %d.", role.name, self.process.pid)
 
     def listen(self, now: float) -> None:
+        """Reads the child's pending messages, and updates `error` and `heard_at` (to `now`)."""
         with contextlib.suppress(EOFError, OSError):
             while self.pipe.poll():
                 self.error = self.pipe.recv_bytes().decode() or self.error
@@ -55,21 +61,25 @@ class Child:
 
 
 def end_with(parent: int, number: signal.Signals) -> None:
-    """This process gets the signal when the thread of `parent` that started it ends."""
+    """Has Linux send signal `number` to this process when the thread that started it ends.
+
+    `parent` is the id of that thread's process. If it has already died, this process exits at once.
+    """
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number)
     if os.getppid() != parent:
-        os._exit(1)  # It died before the line above could take effect.
+        os._exit(1)  # The parent died before `prctl` took effect.
 
 
 def _run_child(role: Role, title: str, pipe: Connection, parent: int) -> None:
     end_with(parent, signal.SIGKILL)
-    for number in process.STOP_SIGNALS:  # The terminal's signals reach us too; the parent directs.
+    # The terminal's signals also reach children. Ignore them, and wait for the parent's SIGTERM.
+    for number in process.STOP_SIGNALS:
         if number != signal.SIGTERM:
             signal.signal(number, lambda *_: None)
     if role.runs_environments:
         os.nice(_NICENESS)
         _take_descendants_along()
-    atexit._clear()  # What the parent has to clean up is its own.
+    atexit._clear()  # The inherited exit handlers are for the parent to run.
     os.environ["SPT_NOENV"] = "1"
     setproctitle.setproctitle(title)
     lock = threading.Lock()
@@ -86,9 +96,10 @@ def _run_child(role: Role, title: str, pipe: Connection, parent: int) -> None:
 
 
 def _take_descendants_along() -> None:
-    """However this process ends, any that its environments started end with it.
+    """Makes any processes that the environments start end with this process, however it ends.
 
-    A shell in its process group waits for the pipe from it to close, and then kills the group.
+    A shell in this process's group waits for a pipe from this process to close, and then kills the
+    whole group.
     """
     os.setpgid(0, 0)
     reader, writer = os.pipe()

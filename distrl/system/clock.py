@@ -1,4 +1,4 @@
-"""Time as a watcher sees it."""
+"""Measures time for timeouts, leaving out periods in which this process was not running."""
 
 import time
 
@@ -6,10 +6,11 @@ _LONGEST_GAP_SECS = 1.0
 
 
 class AwakeClock:
-    """Counts only the time this process ran, so that a pause is not blamed on others.
+    """A callable that returns the seconds since its creation, not counting long pauses.
 
-    A process that was suspended or swapped out has heard nothing for a long time, though its peers
-    may all be well. The clock must be read several times a second; longer gaps count as one second.
+    A process that was suspended or swapped out has heard nothing from its peers, though they may
+    all be healthy, so that pause must not cause a timeout. Read the clock several times a second,
+    because any gap between readings counts as at most one second.
     """
 
     def __init__(self) -> None:

@@ -1,7 +1,7 @@
-"""Objects that the caller of `distrl.train` made, for roles that cannot import them.
+"""Passes objects from the caller of `distrl.train` to roles that cannot import them.
 
-They come from the parent process only, and stay pickled until a role needs them: unpickling runs
-the user's code, after which the supervisor could not safely fork.
+The objects come only from the parent process. They stay pickled until a role needs them, because
+unpickling runs the user's code, after which the supervisor could not safely fork.
 """
 
 import pickle
@@ -9,11 +9,11 @@ from typing import Any
 
 from distrl.errors import FatalError
 
-PICKLES: dict[str, bytes] = {}  # By the value of the setting that stands for each.
+PICKLES: dict[str, bytes] = {}  # Keyed by the setting's value, such as "distrl.caller:make_env".
 
 
 def receive(name: str) -> Any:
-    """None if nothing was handed over under that name."""
+    """Returns the unpickled object that was handed over as `name`, or None if there is none."""
     try:
         return pickle.loads(PICKLES[name]) if name in PICKLES else None
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Finds the user's own code by its import path."""
+"""Imports the user's own code by its import path, and detects when that code has been edited."""
 
 import contextlib
 import functools
@@ -18,15 +18,19 @@ from distrl.errors import FatalError
 _PACKAGE = "distrl"
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _SEEN: set[str] = set()
-# Of each of the user's modules: its path, and its digest when it was imported.
+# Maps the name of each user module to its path, and to its digest when it was imported.
 _IMPORTED: dict[str, tuple[str, str]] = {}
 
 
 def import_module(module: str, flag: str) -> types.ModuleType:
-    """`flag` is the setting that names it, as typed, for errors."""
+    """Imports and returns `module`, searching the working directory last.
+
+    Any failure raises FatalError. `flag` is the setting as the user typed it, for that message.
+    """
     if not all(part.isidentifier() for part in module.split(".")):
         raise FatalError(f"{flag}: {module!r} is not the name of a Python module.")
-    # Not sooner: the working directory may be someone else's run folder, with files of any name.
+    # Add the working directory only now that the user's code is needed. It may be someone else's
+    # run folder, with files of any name.
     if module.partition(".")[0] != _PACKAGE and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
@@ -42,7 +46,11 @@ def import_module(module: str, flag: str) -> types.ModuleType:
 
 
 def code_digests() -> dict[str, str]:
-    """By module, as first seen here: all that are imported, apart from installed libraries."""
+    """Returns a digest of the source file of each user module imported so far, by module name.
+
+    A digest is taken once, when this function first sees the module. Installed libraries, distrl
+    and the main script are left out.
+    """
     for name, module in list(sys.modules.items()):
         if name not in _SEEN:
             _SEEN.add(name)
@@ -51,20 +59,23 @@ def code_digests() -> dict[str, str]:
                 _PACKAGE,
                 "__main__",
                 "__mp_main__",
-            ) and _is_the_user_s(path):
+            ) and _is_user_code(path):
                 _IMPORTED[name] = (path, _digest(path))
     return {name: digest for name, (_, digest) in list(_IMPORTED.items())}
 
 
 def location(path: str) -> str | None:
-    """Where the package of `module:name` would be imported from. Nothing is imported."""
+    """Returns the file or folder from which the top package of `module:name` would be imported.
+
+    Returns None if the package is not found. Nothing is imported.
+    """
     package, folders = path.partition(":")[0].partition(".")[0], [*sys.path, os.getcwd()]
     spec = importlib.machinery.PathFinder.find_spec(package, folders)
     places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
     return next(map(os.path.realpath, filter(None, places)), None)
 
 
-def _is_the_user_s(path: str) -> bool:
+def _is_user_code(path: str) -> bool:
     def is_installed(path: str) -> bool:
         return path.startswith(_STANDARD_LIBRARY) or "-packages/" in path
 
@@ -72,11 +83,15 @@ def _is_the_user_s(path: str) -> bool:
 
 
 def differing(ours: dict[str, str], theirs: dict[str, str]) -> str:
-    """The names of the modules that two sets of `code_digests` both have, with other content."""
+    """Returns the modules whose digests differ between two results of `code_digests`.
+
+    The names are joined by commas. A module that is in only one of the results is ignored.
+    """
     return ", ".join(sorted(name for name in ours if theirs.get(name, ours[name]) != ours[name]))
 
 
 def edited_since_import() -> str:
+    """Returns the comma-separated user modules whose files have changed since their import."""
     imported = code_digests()
     return differing(imported, {name: _digest(_IMPORTED[name][0]) for name in imported})
 
@@ -88,7 +103,7 @@ def _digest(path: str) -> str:
 
 
 def import_object(path: str, flag: str) -> Any:
-    """What `module:name` stands for."""
+    """Returns the object at the import path `module:name`. `flag` names the setting in errors."""
     module, _, name = path.partition(":")
     if not name:
         raise FatalError(f"{flag} must be an import path, such as my_module:my_function.")
@@ -99,7 +114,7 @@ def import_object(path: str, flag: str) -> Any:
 
 
 def import_subclass(named: str | type, base: type, flag: str) -> Any:
-    """Returns the class that `named` is or whose path it is, which must derive from `base`."""
+    """Returns the class `named`, given as a class or an import path. It must subclass `base`."""
     kind = import_object(named, flag) if isinstance(named, str) else named
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise FatalError(f"{flag} must be a subclass of {base.__module__}.{base.__name__}.")
@@ -107,7 +122,7 @@ def import_subclass(named: str | type, base: type, flag: str) -> Any:
 
 
 def user_traceback(error: BaseException) -> str:
-    """From where the function that caught `error` called out, without Python's import machinery."""
+    """Formats the traceback of `error` without the frame that caught it or importlib's frames."""
     frames = traceback.extract_tb(error.__traceback__)[1:]
     lines = traceback.format_list([frame for frame in frames if "importlib" not in frame.filename])
     return "".join([*lines, *traceback.format_exception_only(error)]).rstrip()

@@ -1,4 +1,4 @@
-"""How much memory this process may have: the machine's, its cgroups' and `ulimit`'s."""
+"""Finds the memory limits that the machine, cgroups and `ulimit` set on this process."""
 
 import contextlib
 import os
@@ -10,33 +10,42 @@ from typing import NamedTuple
 from distrl.errors import FatalError
 
 _PROC, _CGROUPS = pathlib.Path("/proc/self"), pathlib.Path("/sys/fs/cgroup")
-# Libraries and threads reserve far more addresses than they fill. Each core brings threads.
+# Bytes of address space. Libraries and threads reserve far more than they fill, and the number of
+# threads grows with the number of cores.
 RESERVED_ADDRESSES = (14 + len(os.sched_getaffinity(0))) * 2**28
 
 
 class Limit(NamedTuple):
+    """A memory limit, and what imposes it."""
+
     size: float  # In bytes.
-    source: str  # For people, as in "... allows 2.0 GiB".
+    source: str  # The subject of a message such as "this machine allows 2.0 GiB".
 
     def __str__(self) -> str:
         return f"{self.source} allows {gib(self.size)}"
 
 
 def of_all_processes() -> Limit:
-    """The least of the machine's memory and the limits of this cgroup and its parents."""
+    """Returns the limit that all of a run's local processes share.
+
+    This is the least of the machine's memory and the limits of this cgroup and its parents.
+    """
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min([Limit(machine, "this machine"), *_cgroup_limits()])
 
 
 def of_one_process() -> Limit | None:
-    """The least of `ulimit -v` and `ulimit -d`, if either is set."""
+    """Returns the lower of `ulimit -v` and `ulimit -d`, or None if neither is set."""
     flags = {"v": resource.RLIMIT_AS, "d": resource.RLIMIT_DATA}
     limits = (Limit(resource.getrlimit(kind)[0], f"`ulimit -{f}`") for f, kind in flags.items())
     return min((limit for limit in limits if limit.size != resource.RLIM_INFINITY), default=None)
 
 
 def require_address_space() -> None:
-    """With less, libraries fail to load or to start their threads, or wait for ever."""
+    """Raises FatalError if `ulimit -v` is below the address space that a role reserves.
+
+    With less, libraries fail to load, fail to start their threads, or hang.
+    """
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     if limit != resource.RLIM_INFINITY and limit < RESERVED_ADDRESSES:
         raise FatalError(
@@ -46,6 +55,7 @@ def require_address_space() -> None:
 
 
 def gib(size: float) -> str:
+    """Formats `size` bytes as GiB, such as "2.0 GiB"."""
     return f"{size / 2**30:,.1f} GiB"
 
 

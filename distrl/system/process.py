@@ -1,4 +1,4 @@
-"""Runs a role as a whole process: one way out, whichever thread or signal asks for it."""
+"""Runs a role as a whole process, with one exit path for its return, its errors and signals."""
 
 import atexit
 import contextlib
@@ -16,25 +16,27 @@ from typing import NoReturn
 from distrl.errors import DistrlError, Interrupted
 from distrl.system import threads
 
-logger = logging.getLogger("process")  # Outside "distrl", so only the log file hears it.
+logger = logging.getLogger("process")  # Not under "distrl", so it writes only to the log file.
 
 STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM]
-if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup, a hang-up is no reason.
+if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup, keep ignoring SIGHUP.
     STOP_SIGNALS.append(signal.SIGHUP)
 ERROR_PREFIX = "distrl: error: "
 _STOP_SECS, _CLEANUP_SECS = 4.0, 60.0
 
-# A role enters what it must clean up into the stack. It is unwound with the error that ended it.
+# A role's main function. It registers its cleanup on the stack, which is unwound with the error
+# that ended the role, if any.
 type Main = Callable[[contextlib.ExitStack], None]
 
 
 def print_error(text: str) -> None:
+    """Prints `text` to stderr, over any progress bar. A closed stderr is ignored."""
     with contextlib.suppress(OSError):
         print(("\r\x1b[K" if sys.stderr.isatty() else "") + text, file=sys.stderr, flush=True)
 
 
 def describe(error: BaseException) -> str:
-    """One line for a failure that distrl foresaw, and a traceback for any other."""
+    """Returns the message of a `DistrlError`, or the full traceback of any other exception."""
     if isinstance(error, Interrupted):
         return f"distrl: {error}"
     if isinstance(error, DistrlError):
@@ -47,10 +49,11 @@ def run(
     report: Callable[[str], None] = print_error,
     stop_signals: Iterable[signal.Signals] = STOP_SIGNALS,
 ) -> NoReturn:
-    """Ends when `main` returns, any thread raises, or a signal arrives.
+    """Runs `main`, and exits when it ends, a `RoleThread` raises or a stop signal arrives.
 
     The main thread may be deep in TensorFlow or a simulator, where Python cannot interrupt it. So
-    the thread that has the reason cleans up, and the process exits without waiting for the rest.
+    the thread that sees the error or signal unwinds the cleanup stack, and the process exits
+    without waiting for other threads. `report` receives the text of the error, if any.
     """
     stack, leaving = contextlib.ExitStack(), threading.Lock()
 
@@ -66,12 +69,12 @@ def run(
     def leave(error: BaseException | None) -> NoReturn:
         secs = _STOP_SECS if isinstance(error, Interrupted) else _CLEANUP_SECS
         threads.start(functools.partial(exit_after, secs, error))
-        leaving.acquire()  # Never released: the first reason stands.
+        leaving.acquire()  # Never released, so only the first caller cleans up.
         try:
             stack.__exit__(*((type(error), error, error.__traceback__) if error else (None,) * 3))
         except BaseException as failure:
             error = failure
-        atexit._run_exitfuncs()  # Libraries remove their temporary files there.
+        atexit._run_exitfuncs()  # Libraries remove their temporary files in exit handlers.
         exit_after(0, error)
 
     def on_thread_error(hook: threading.ExceptHookArgs) -> None:
@@ -89,7 +92,10 @@ def run(
 
 
 def _on_signal(signals: list[signal.Signals], handle: Callable[[int], None]) -> None:
-    """Python's handlers wait for the main thread. Its wake-up descriptor does not."""
+    """Calls `handle` in a background thread when one of `signals` first arrives.
+
+    Python's signal handlers wait for the main thread, so this reads the wake-up descriptor instead.
+    """
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer)
@@ -106,5 +112,5 @@ def _on_signal(signals: list[signal.Signals], handle: Callable[[int], None]) -> 
         for number in signals:
             signal.signal(number, signal.SIG_DFL)
 
-    os.register_at_fork(after_in_child=forget)  # An environment may have processes of its own.
+    os.register_at_fork(after_in_child=forget)  # An environment may fork its own processes.
     threads.start(wait)

@@ -1,4 +1,4 @@
-"""Keeps a set of child processes running until one of them, the chief, is done."""
+"""Keeps a set of child processes running until one of them, the chief, has finished."""
 
 import collections
 import logging
@@ -35,9 +35,11 @@ class Supervisor:
         frozen_after_secs: float,
         progress: Callable[[], int],
     ) -> None:
-        """`group` makes the roles that can only start together, the first of which is the chief.
+        """`group` returns the roles that must start and restart together, with the chief first.
 
-        `progress` gives a number that rises as the run advances.
+        Each of `others` restarts alone. `label` ends each child's process title. A child that sends
+        no heartbeat for `frozen_after_secs` is killed. `progress` returns a number that rises as
+        the run advances.
         """
         self._make_group, self._others = group, others
         self._label, self._progress = label, progress
@@ -45,22 +47,26 @@ class Supervisor:
         self._frozen_after_secs = frozen_after_secs
         self._clock = AwakeClock()
         self._children: dict[str, Child] = {}
-        # When, and at what progress: by role, and by whether it was killed.
+        # Maps (role name, whether it was killed) to the (time, progress) of each failure.
         self._failures: dict[tuple[str, bool], list[tuple[float, int]]] = collections.defaultdict(
             list
         )
         self._shown: set[str] = set()
 
     def run(self, load_tensorflow: Callable[[], object]) -> None:
-        """Returns when the chief exits cleanly. No child outlives the call, or this process."""
+        """Starts the roles, and returns when the chief exits cleanly.
+
+        `load_tensorflow` is called before the roles that need TensorFlow start. No child outlives
+        this call or this process.
+        """
         try:
             for role in self._others:
                 if not role.needs_tensorflow:
                     self._start(role)
             load_tensorflow()
             for child in list(self._children.values()):
-                self._inspect(child)  # If one has refused to start, no run is begun.
-            # Signals are acted on only between steps, so that none finds a child half started.
+                self._inspect(child)  # Raise before the run begins if a role refused to start.
+            # Handle signals only in the loop below, so that none interrupts the start of a child.
             signals: list[int] = []
             for number in process.STOP_SIGNALS:
                 signal.signal(number, lambda number, _: signals.append(number))
@@ -73,7 +79,7 @@ class Supervisor:
                 multiprocessing.connection.wait(sentinels, timeout=0.1)
                 if signals:
                     raise Interrupted(signals[0])
-                # One that was killed comes first: others of its group may have failed over that.
+                # Inspect killed children first, as a kill may be why the rest of a group failed.
                 for child in sorted(self._children.values(), key=lambda c: c.process.exitcode or 0):
                     if child in self._children.values() and self._group[0].name in self._children:
                         self._inspect(child)
@@ -84,7 +90,7 @@ class Supervisor:
         self._children[role.name] = Child(role, f"distrl {role.name} {self._label}", self._clock())
 
     def _start_group(self) -> None:
-        """Ends what is left of the last one, which may be waiting for a lost member."""
+        """Starts a new group, after killing the old one, which may be waiting for a dead member."""
         for role in self._group:
             if child := self._children.pop(role.name, None):
                 child.process.kill()
@@ -107,21 +113,21 @@ class Supervisor:
         if exit_code == FatalError.exit_code and child.error:
             raise FatalError(child.error.removeprefix(process.ERROR_PREFIX))
         if exit_code != 0 or child.error:
-            self._judge(name, exit_code, child.error)
+            self._record_failure(name, exit_code, child.error)
             if child.role in self._group:
                 self._start_group()
             else:
                 self._start(child.role)
 
-    def _judge(self, name: str, exit_code: int, error: str | None) -> None:
-        """Says what happened to a role, and raises if it has happened too often."""
+    def _record_failure(self, name: str, exit_code: int, error: str | None) -> None:
+        """Logs why a role failed, and raises DistrlError if it has failed too often."""
         error = (error or describe_exit(exit_code)).removeprefix(process.ERROR_PREFIX)
         if "\n" in error and error not in self._shown:
             self._shown.add(error)
             logger.warning("%s", error)
         summary = _headline(error).removeprefix("distrl: ").rstrip(".")
 
-        # A kill comes from outside, and is no fault of the role's unless the run gets nowhere.
+        # A kill comes from outside, so kills end the run only if it makes no progress between them.
         killed = exit_code in (-signal.SIGKILL, -signal.SIGTERM, 128 + signal.SIGTERM)
         now, progress = self._clock(), self._progress()
         failures = self._failures[name, killed]
@@ -136,7 +142,7 @@ class Supervisor:
         logger.warning("Restarting %s%s: %s.", name, along, summary)
 
     def _stop(self) -> None:
-        """The chief gets time to save its work. The others hold nothing worth waiting for."""
+        """Stops the chief first, with time to save its work. The others have nothing to save."""
         deadline = time.monotonic() + _STOP_SECS
         if self._group and (chief := self._children.get(self._group[0].name)):
             chief.process.terminate()
@@ -153,6 +159,6 @@ class Supervisor:
 
 
 def _headline(error: str) -> str:
-    """The line of a traceback that names the exception."""
+    """Returns the line of a traceback that names the exception."""
     lines = error.rpartition("Traceback (most recent call last):\n")[2].splitlines()
     return next((line for line in lines if line[:1].strip()), error)

@@ -1,4 +1,4 @@
-"""Notices an environment that blocks."""
+"""Detects an environment, or other watched work, that hangs."""
 
 import contextlib
 import sys
@@ -12,7 +12,7 @@ from distrl.system.clock import AwakeClock
 
 
 class Watchdog:
-    """Ends the role when watched work goes too long between ticks, showing where it is stuck."""
+    """Ends the role if watched work goes too long between ticks, and reports where it is stuck."""
 
     def __init__(self, env_name: str, timeout_secs: float) -> None:
         self._env_name, self.timeout_secs = env_name, timeout_secs
@@ -23,11 +23,16 @@ class Watchdog:
         threads.repeat(self._inspect, 0.25, until=threading.Event())
 
     def tick(self) -> None:
+        """Signals that the watched work has advanced, which restarts the timeout."""
         self._ticks += 1
 
     @contextlib.contextmanager
     def watching(self, work: str = "", timeout_secs: float = 0.0) -> Iterator[None]:
-        """The work is the environment's, unless another is named along with its own timeout."""
+        """Watches the calling thread for the duration of the block.
+
+        By default an error blames the environment, after the watchdog's own timeout. For other
+        work, pass its name as `work` along with its `timeout_secs`.
+        """
         self.tick()
         self._work = work or self._env_name
         self._limit_secs = timeout_secs or self.timeout_secs
