@@ -1,4 +1,4 @@
-"""`python -m distrl`."""
+"""Makes `python -m distrl` run the `distrl` command."""
 
 from distrl.bin.main import main
 

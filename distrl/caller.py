@@ -1,4 +1,7 @@
-"""Stands for the script or notebook that called `distrl.train`, in paths like `distrl.caller:f`."""
+"""Resolves import paths like `distrl.caller:f` to objects that were passed to `distrl.train`.
+
+Functions and classes from a script or a notebook cannot be imported, so they get such a path.
+"""
 
 from typing import Any
 

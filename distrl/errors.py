@@ -1,22 +1,22 @@
-"""The ways a role can end badly. Each is shown as its message alone, with no traceback."""
+"""Defines the errors that end a role. Each is shown as its message alone, with no traceback."""
 
 import signal
 
 
 class DistrlError(Exception):
-    """A failure that starting the role again may cure."""
+    """The base of distrl's errors. Unless it is a `FatalError`, a restart may cure it."""
 
     exit_code = 1
 
 
 class FatalError(DistrlError):
-    """A failure that starting again would only repeat: bad input, a NaN, a full disk."""
+    """A failure that a restart would only repeat, such as bad input, a NaN or a full disk."""
 
     exit_code = 2
 
 
 class Interrupted(DistrlError):
-    """The process was asked to stop."""
+    """A signal asked the process to stop."""
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(f"stopped by {signal.Signals(signal_number).name}")
@@ -24,7 +24,7 @@ class Interrupted(DistrlError):
 
 
 def describe_exit(exit_code: int) -> str:
-    """How a child process ended. A negative code is the signal that killed it."""
+    """Returns a phrase for how a child process ended. A code of -N means killed by signal N."""
     if exit_code < 0:
         return f"killed by {signal.Signals(-exit_code).name}"
     return f"exit code {exit_code}"

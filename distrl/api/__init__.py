@@ -1,1 +1,1 @@
-"""What `import distrl` offers. In the caller's process, nothing here loads TensorFlow."""
+"""Implements the Python API. Only `load_policy` loads TensorFlow in the caller's process."""

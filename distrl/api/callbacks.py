@@ -1,4 +1,4 @@
-"""Calls the user's callbacks, in the user's process, when the run asks."""
+"""Calls the user's callbacks in the user's process, when the learner reports an event."""
 
 import dataclasses
 import math
@@ -18,20 +18,26 @@ class Event:
     kind: Literal["iteration", "evaluation"]
     iteration: int
     env_steps: int
-    metrics: Mapping[str, Any]  # Its line of metrics.jsonl or eval.jsonl.
+    metrics: Mapping[str, Any]  # The event's line of metrics.jsonl or eval.jsonl.
     _stop: bool = dataclasses.field(default=False, init=False, repr=False)
 
     def stop(self) -> None:
-        """Finishes the run after this iteration or, from an evaluation, the one under way."""
+        """Finishes the run after this iteration.
+
+        For an evaluation event, the run finishes after the iteration that is in progress.
+        """
         self._stop = True
 
 
-# It may return scalars of its own, by name, to be logged with the event's.
+# A callback may return named scalars, which are logged with the event's metrics.
 type Callback = Callable[[Event], Mapping[str, SupportsFloat] | None]
 
 
 class Responder:
-    """Outlives any learner, so it is what remembers a stop."""
+    """Calls the callbacks for each event of a run, and builds the replies.
+
+    It outlives a learner that restarts, so it also remembers whether a callback stopped the run.
+    """
 
     def __init__(self, callbacks: Iterable[Callback]) -> None:
         self.callbacks = list(callbacks) if isinstance(callbacks, Iterable) else []
@@ -41,12 +47,13 @@ class Responder:
         self._has_called = False
 
     def reply_to(self, question: Message) -> Message:
+        """Returns the callbacks' scalars for an event, and any event that stopped the run."""
         event, scalars = question["event"], {}
         # Both the supervisor and each learner ask whether an earlier stop still holds.
         if not (question["again"] and self._has_called):
             scalars = self._call(event)
         stop = self._stopped_on
-        # A restarted learner first makes up the iterations since its checkpoint.
+        # A restarted learner must first repeat the iterations from its checkpoint to the stop.
         due = stop and event["metrics"]["iteration"] >= stop["metrics"]["iteration"]
         return {"id": question["id"], "scalars": scalars, "stopped_on": stop if due else None}
 
@@ -79,7 +86,7 @@ def _checked(returned: object, line: Message, source: str) -> dict[str, float | 
 
 
 def _number(value: Any, name: str, source: str) -> float | None:
-    """None for NaN and infinities, which JSON cannot hold."""
+    """Returns `value` as an int or a float, or None if it is not finite, as JSON requires."""
     try:
         finite = math.isfinite(value)  # Unlike `float`, it refuses text.
     except (TypeError, ValueError, OverflowError):

@@ -1,4 +1,4 @@
-"""`distrl.load_policy`."""
+"""Implements `distrl.load_policy`, and the `Policy` that it returns."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 def load_policy(
     path: str | os.PathLike[str], policy: Literal["greedy", "best", "collect"] | None = None
 ) -> "Policy":
-    """Opens a run's policy, by default the latest greedy one, or the export at `path`."""
+    """Loads a policy from the run folder or the SavedModel folder at `path`.
+
+    In a run folder, `policy` chooses the export. The default is the latest greedy policy.
+    """
     if policy not in (None, *EXPORTS):
         raise FatalError(f"policy must be one of {', '.join(EXPORTS)}, not {policy!r}.")
     from distrl.export import saved  # Here, since it loads TensorFlow.
@@ -47,9 +50,10 @@ class Policy:
         return self._loaded.uses_reward
 
     def __call__(self, observation: Any, reward: ArrayLike | None = None) -> Any:
-        """The action for a raw observation, or the actions for a batch along a first axis.
+        """Returns the action for a raw observation, or the actions for a batch [B, ...] of them.
 
-        `reward` is what the last action earned. Raises `DistrlError` if something does not fit.
+        `reward` is what the previous action earned: a number, or [B] for a batch. Raises
+        `DistrlError` if an argument has the wrong structure, shape or values.
         """
         loaded, space = self._loaded, self._loaded.observation
         parts = _parts(space.structure, observation, "observation")
@@ -75,7 +79,7 @@ class Policy:
         return loaded.action.unflatten(action if batch else map(_single, action))
 
     def reset(self, ended: ArrayLike | None = None) -> None:
-        """Starts a new episode: everywhere, or where a batch's flags `ended` are true."""
+        """Starts a new episode in the whole batch, or where the booleans `ended` [B] are true."""
         if ended is None:
             self._first, self._state = np.ones(0, bool), self._loaded.initial_state(0)
         elif len(self._first):
@@ -115,7 +119,10 @@ class Policy:
 
 
 def _choices(loaded: "LoadedPolicy") -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """Each discrete leaf's index and bounds. A Box's range is two plain numbers, or None."""
+    """Yields the index and the bounds of each discrete leaf of the observation.
+
+    The export gives such a leaf's range as lists, and a Box's as two plain numbers or None.
+    """
     space = loaded.observation
     for index, bounds in enumerate(loaded.description.get("ranges", ())):
         if bounds and isinstance(bounds[0], list) and space.paths[index] != (MASK,):
@@ -124,7 +131,7 @@ def _choices(loaded: "LoadedPolicy") -> Iterator[tuple[int, np.ndarray, np.ndarr
 
 
 def _parts(structure: Any, value: Any, name: str) -> Iterator[Any]:
-    """As `Space.flatten`, but says what does not fit."""
+    """Yields the leaves of `value` like `Space.flatten`. An error names a part that differs."""
     if isinstance(structure, Leaf):
         yield value
     elif isinstance(structure, dict):
@@ -163,5 +170,8 @@ def _unlike(name: str, expected: str, value: Any) -> FatalError:
 
 
 def _single(part: np.ndarray) -> Any:
-    """A choice is a scalar, which environments may use as a key. A Box's is always an array."""
+    """Removes the batch axis from one leaf of an action.
+
+    An integer action becomes a scalar, which environments may use as a key. A float stays an array.
+    """
     return part[0, ...] if part.dtype.kind == "f" else part[0]

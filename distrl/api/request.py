@@ -18,11 +18,14 @@ _OWN_SPEC = "distrl.caller:SPEC"
 
 
 class Request(NamedTuple):
+    """The flags for `distrl train`, and the pickled objects that some of their values name."""
+
     flags: list[str]
-    pickles: dict[str, bytes]  # See `core.handover`.
+    pickles: dict[str, bytes]  # See `system.handover`.
 
 
 def from_config(config: Mapping[str, object]) -> Request:
+    """Returns the request for `config`. Raises `FatalError` for a value that cannot be sent."""
     if not isinstance(config, Mapping):
         raise FatalError(f"config must be a dict of settings, not {reprlib.repr(config)}.")
     if config.get("root_dir") is None:
@@ -69,7 +72,11 @@ def _plain(value: Any) -> Any:
 
 
 def _import_path(setting: str, value: Any, pickles: dict[str, bytes]) -> str:
-    """Its own path if it has one. Otherwise it is handed over, under a name that does not vary."""
+    """Returns the import path of a function or class.
+
+    One that cannot be imported is added to `pickles`, under a `distrl.caller` path that is the same
+    in every call, so that the run can resume.
+    """
     module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", "<none>")
     if module in sys.modules and module != "__main__" and "<" not in name:
         try:

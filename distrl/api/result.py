@@ -1,4 +1,4 @@
-"""What `distrl.train` returns."""
+"""Defines the `Result` that `distrl.train` returns."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -28,6 +28,7 @@ class Result:
 
 
 def from_record(record: dict[str, Any]) -> Result:
+    """Returns the `Result` with the fields in `record`. Other keys are ignored."""
     known = {field.name for field in dataclasses.fields(Result)}
     values = {name: value for name, value in record.items() if name in known}
     values["not_repeatable_because"] = tuple(values["not_repeatable_because"])

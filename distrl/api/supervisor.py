@@ -1,4 +1,4 @@
-"""The process that `distrl.train` starts: `distrl train`, with its outcome sent to the caller."""
+"""Runs `distrl train` in the process that `distrl.train` starts, and reports to the caller."""
 
 import pickle
 import signal
@@ -12,10 +12,11 @@ from distrl.storage.files import open_folder
 from distrl.system import child, handover, process
 from distrl.system.channel import Channel, Message
 
-_MAX_ERROR_CHARACTERS = 20_000  # It must fit in one message.
+_MAX_ERROR_CHARACTERS = 20_000  # An error's text must fit in one message.
 
 
 def main() -> None:
+    """Reads the pickled request from stdin, trains, and sends back the result or the error."""
     for number in process.STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)  # Until a role starts there is nothing to clean up.
     caller, descriptor, has_callbacks, flags, pickles = pickle.load(sys.stdin.buffer)

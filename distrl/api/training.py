@@ -1,4 +1,4 @@
-"""`distrl.train`: runs the supervisor in a fresh interpreter, and serves it until it ends."""
+"""Implements `distrl.train`, which runs the supervisor in a fresh interpreter and waits for it."""
 
 import contextlib
 import io
@@ -52,7 +52,10 @@ def train(config: Mapping[str, object], *, callbacks: Iterable[Callback] = ()) -
 
 
 def _serve(channel: Channel, process: subprocess.Popen, responder: Responder) -> Message | None:
-    """Answers the learner until the outcome arrives. None if the supervisor ends without one."""
+    """Replies to the run's events, and returns the final message with the result or the error.
+
+    Returns None if the supervisor ends without sending one.
+    """
     while True:
         ended = process.poll() is not None
         try:
@@ -67,7 +70,11 @@ def _serve(channel: Channel, process: subprocess.Popen, responder: Responder) ->
 
 @contextlib.contextmanager
 def _supervisor(start: object, descriptor: int) -> Iterator[subprocess.Popen]:
-    """A new process, since only one that has run no TensorFlow and no thread can fork safely."""
+    """Starts the supervisor, relays its output, and ends it when the block exits.
+
+    It needs a new interpreter because it forks, which is safe only in a process that has run
+    neither TensorFlow nor a thread.
+    """
     with tempfile.TemporaryFile() as stdin:
         pickle.dump(start, stdin)
         stdin.seek(0)
@@ -98,7 +105,11 @@ def _supervisor(start: object, descriptor: int) -> Iterator[subprocess.Popen]:
 
 
 def _terminal_or_pipe(stream: TextIO | None) -> Any:
-    """A notebook's cell, or a redirected `sys.stdout`, shows only what is written from Python."""
+    """Returns `stream` if it is a real terminal, and otherwise `subprocess.PIPE`.
+
+    A notebook cell or a redirected `sys.stdout` shows only what Python writes, so the child's
+    output must be relayed to it.
+    """
     original = stream in (sys.__stdout__, sys.__stderr__)
     return stream if stream and original and stream.isatty() else subprocess.PIPE
 

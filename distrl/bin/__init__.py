@@ -1,9 +1,10 @@
-"""The commands: flags and one call each. Nothing here loads TensorFlow before the flags pass."""
+"""Parses each command's flags and makes one call. TensorFlow loads only once they are valid."""
 
 import os
 import time
 
 LAUNCHED_AT = time.monotonic()
 
-# Before NumPy loads: a run has many processes, and a pool of BLAS threads in each only competes.
+# This must be set before NumPy loads. A run has many processes, and a pool of BLAS threads in each
+# would compete for the same cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

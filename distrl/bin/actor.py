@@ -1,4 +1,4 @@
-"""Run an actor. It gets the environment's name and every other setting from the learner."""
+"""Run an actor, which collects experience. It gets the run's settings from the learner."""
 
 import sys
 

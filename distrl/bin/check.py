@@ -1,4 +1,4 @@
-"""Try an environment out: its contract, its speed and exact resume."""
+"""Test an environment for API violations, speed and exact resume."""
 
 import copy
 import dataclasses
@@ -13,9 +13,18 @@ from distrl.launch import runtime
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    num_envs: int = setting(8, "Environments to step together.", at_least=1, at_most=65_536)
-    seed: int = setting(0, "Seed of the environments and the actions.", at_least=0)
-    step_timeout_secs: float = setting(60.0, "Longest that one call may block.", at_least=1)
+    """The flags of `distrl check`, apart from the environment's."""
+
+    num_envs: int = setting(
+        8, "Number of environments to step together.", at_least=1, at_most=65_536
+    )
+    seed: int = setting(0, "Random seed of the environments and the random actions.", at_least=0)
+    step_timeout_secs: float = setting(
+        60.0,
+        "Seconds that creating, resetting or stepping an environment may take before it counts "
+        "as hung.",
+        at_least=1,
+    )
 
 
 def main(given: Given) -> None:

@@ -13,19 +13,32 @@ from distrl.launch import runtime
 
 @dataclasses.dataclass(frozen=True)
 class Options:
+    """The flags of `distrl eval`, in the order of the arguments of `commands.eval.play`."""
+
     policy: str = setting(
-        "greedy", "greedy (the latest), best or collect.", choices=("greedy", "best", "collect")
+        "greedy",
+        "The policy to play: greedy (the latest), best (the highest evaluation return) or "
+        "collect (the latest, with exploration).",
+        choices=("greedy", "best", "collect"),
     )
-    eval_episodes: int = setting(10, "Episodes to play.", at_least=1, at_most=1_000_000)
-    seed: int = setting(0, "Seed of the environments.", at_least=0)
-    video: str | None = setting(None, "Also record episodes, into this .mp4 file.")
-    video_episodes: int = setting(1, "Episodes to record.", at_least=1, at_most=1000)
+    eval_episodes: int = setting(10, "Number of episodes to play.", at_least=1, at_most=1_000_000)
+    seed: int = setting(0, "Random seed of the environments.", at_least=0)
+    video: str | None = setting(
+        None, "Also record episodes, and write the video to this .mp4 file."
+    )
+    video_episodes: int = setting(
+        1, "Number of episodes to record for --video.", at_least=1, at_most=1000
+    )
     video_secs: float = setting(
-        20.0, "Seconds of video at which an episode is cut.", above=0, at_most=1e6
+        20.0, "Seconds of video after which a recorded episode is cut off.", above=0, at_most=1e6
     )
-    eval_env_kwargs: dict[str, Any] | None = setting(None, "Arguments to change, as JSON.")
+    eval_env_kwargs: dict[str, Any] | None = setting(
+        None, "Environment arguments that override those saved with the run, as a JSON object."
+    )
     env_name: str | None = setting(
-        None, "The environment, if not the run's or if the run is someone else's."
+        None,
+        "The environment to play in. Unset: the run's own. For someone else's run, you may have "
+        "to name it.",
     )
 
 

@@ -14,7 +14,9 @@ def main(given: Given) -> None:
     )
 
 
-_ROOT_DIR = copy.replace(ROOT_DIR, help="The run folder, if not at the learner's path.")
+_ROOT_DIR = copy.replace(
+    ROOT_DIR, help="Path of the run folder on this host. Unset: the path that the learner uses."
+)
 COMMAND = Command(
     "evaluator",
     __doc__,

@@ -16,11 +16,20 @@ _NEEDED = {"tflite": ("ai_edge_litert",), "onnx": ("tf2onnx", "onnxruntime")}
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    format: str | None = setting(None, "tflite or onnx.", choices=("tflite", "onnx"))
-    policy: str | None = setting(
-        None, "greedy (the latest) or best. Unset: greedy.", choices=("greedy", "best")
+    """The flags of `distrl export`, in the order of the arguments of `commands.export.convert`."""
+
+    format: str | None = setting(
+        None, "The format to convert to: tflite or onnx.", choices=("tflite", "onnx")
     )
-    out: str | None = setting(None, "The file to write. Unset: beside the SavedModel.")
+    policy: str | None = setting(
+        None,
+        "The policy to convert: greedy (the latest) or best (the highest evaluation return). "
+        "Unset: greedy.",
+        choices=("greedy", "best"),
+    )
+    out: str | None = setting(
+        None, "The file to write. Unset: a file beside the policy's SavedModel."
+    )
 
 
 def main(given: Given) -> None:
@@ -33,7 +42,7 @@ def main(given: Given) -> None:
     )
 
 
-_ROOT_DIR = copy.replace(ROOT_DIR, help="The run folder, or one export's folder.")
+_ROOT_DIR = copy.replace(ROOT_DIR, help="The run folder, or the folder of one SavedModel.")
 COMMAND = Command(
     "export", __doc__, {"Flags": [_ROOT_DIR, *section(Options)]}, main, ("root_dir", "format")
 )

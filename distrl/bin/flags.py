@@ -18,10 +18,15 @@ from distrl.errors import DistrlError, FatalError, Interrupted
 from distrl.system import process
 
 type Given = dict[str, Any]  # The flags that were given, by name.
-type Sections = dict[str, list[Setting]]  # By heading in the help.
+type Sections = dict[str, list[Setting]]  # The flags under each heading of the help page.
 
-ROOT_DIR = Setting("The run folder.", None, name="root_dir", kind=str)
-# What other trainers call some flags.
+ROOT_DIR = Setting(
+    "The run folder, which holds the run's settings, checkpoints, policies and metrics.",
+    None,
+    name="root_dir",
+    kind=str,
+)
+# Maps other trainers' names for flags to distrl's, for the hint about an unknown flag.
 _ELSEWHERE = {
     "gamma": "discount_factor",
     "tau": "target_update_tau",
@@ -33,6 +38,8 @@ _HELP = {"--help", "-h", "--helpfull", "--helpshort"}
 
 @dataclasses.dataclass(frozen=True)
 class Command:
+    """One subcommand of `distrl`. Calling it parses the arguments, runs `action` and exits."""
+
     name: str
     summary: str
     sections: Sections
@@ -40,9 +47,9 @@ class Command:
     required: tuple[str, ...] = ()
     operand: str | None = None  # The name of an argument that is not a flag.
     many: bool = False  # Whether the operand is a list of one or more.
-    # What the help shows, given the other flags.
+    # Returns the sections that the help page shows, given the other flags.
     for_help: Callable[[Sections, Given], Sections] = lambda sections, _: sections
-    # The flags of a user's algorithm, given the others. It is asked only if some are unknown.
+    # Returns the flags of a user's algorithm, given the known flags. Called only if one is unknown.
     own_flags: Callable[[Given], list[Setting]] = lambda _: []
 
     def __call__(self, arguments: list[str]) -> NoReturn:
@@ -60,6 +67,7 @@ class Command:
         sys.exit(0)
 
     def parse(self, arguments: list[str]) -> Given:
+        """Returns the flags given. Raises `FatalError` if one is unknown, invalid or missing."""
         given = self._read(arguments)
         for name in self.required:
             if not given.get(name):
@@ -101,6 +109,7 @@ class Command:
         return {name: declared[name].parse(text) for name, text in present.items()}, others
 
     def help(self, sections: Sections, full: bool) -> str:
+        """Returns the help page. It lists the rare flags only if `full` is true."""
         needed = [
             n.upper() + "..." * self.many if n == self.operand else f"--{n}=..."
             for n in self.required
@@ -130,12 +139,15 @@ class Command:
 
 
 def section(cls: type, *names: str) -> list[Setting]:
-    """The named settings of a dataclass, or all of them."""
+    """Returns the named settings of a dataclass, or all of them if none is named."""
     return [each for each in settings.settings_of(cls) if each.name in names or not names]
 
 
 def _interrupt(number: int, _: object) -> None:
-    """Until a role starts there is nothing to clean up, and an import might swallow an error."""
+    """Exits at once on a signal that arrives before a role has started.
+
+    There is nothing to clean up yet, and an import in progress might swallow an exception.
+    """
     error = Interrupted(number)
     process.print_error(process.describe(error))
     os._exit(error.exit_code)

@@ -1,4 +1,4 @@
-"""Write a cluster key, readable only by you. Copy it to every host, for --cluster_key."""
+"""Write a new cluster key to FILE, readable only by you. Copy it to each host for --cluster_key."""
 
 import sys
 

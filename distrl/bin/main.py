@@ -41,6 +41,7 @@ COMMANDS = {
 
 
 def main() -> None:
+    """Runs the subcommand that the first argument names, or lists the subcommands."""
     name, *arguments = sys.argv[1:] or ["--help"]
     if name in COMMANDS:
         COMMANDS[name](arguments)

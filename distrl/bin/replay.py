@@ -1,4 +1,4 @@
-"""Run the replay server. It learns which tables to hold from the learner."""
+"""Run the replay server. The learner tells it which tables to hold."""
 
 import sys
 

@@ -13,7 +13,11 @@ from distrl.storage.files import open_folder
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    out: str = setting("report", "The folder for the page, its plots and its tables.")
+    """The flags of `distrl report`."""
+
+    out: str = setting(
+        "report", "The folder to write the report to: its HTML page, plots and tables."
+    )
 
 
 def main(given: Given) -> None:
@@ -21,9 +25,9 @@ def main(given: Given) -> None:
     if not options.out or not all(given["run"]):
         raise FatalError("A folder's name is empty. For the current folder, write a dot.")
     if any(open_folder(root).remote for root in (options.out, *given["run"])):
-        runtime.prepare()  # TensorFlow reads such folders, and should do so quietly.
+        runtime.prepare()  # TensorFlow reads remote folders, and should do so quietly.
         runtime.hide_accelerators()
-    from distrl.reporting import report  # Here, so that no other command waits for matplotlib.
+    from distrl.reporting import report  # Imported late, so no other command loads matplotlib.
 
     print(f"Wrote {report.write(given['run'], options.out)}")
 

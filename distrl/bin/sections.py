@@ -16,10 +16,11 @@ TRAINING = {"Run": [ROOT_DIR, *registry.SETTINGS.values()]}
 _SHARED = ("cluster_key", "connect_timeout_secs")
 SERVING = section(ClusterConfig, "reverb_port", "insecure_open_port", "reverb_env", *_SHARED)
 JOINING = section(ClusterConfig, "replay_buffer_server_address", *_SHARED)
-LOG_DIR = copy.replace(ROOT_DIR, help="A run folder to keep this role's log in.")
+LOG_DIR = copy.replace(ROOT_DIR, help="A run folder to write this process's log file to.")
 
 
 def network(given: Given) -> ClusterConfig:
+    """Returns the `ClusterConfig` that the flags `given` describe."""
     return ClusterConfig(**settings.pick(ClusterConfig, given))
 
 
@@ -32,7 +33,8 @@ def training(given: Given) -> dict[str, Any]:
 def own_flags(given: Given, *, in_learner: bool = False) -> list[Setting]:
     """Returns the flags of the user's `AlgorithmSpec`, if --algorithm or the saved run names one.
 
-    Its module may import TensorFlow, which only a learner may load with accelerators in sight.
+    The spec's module may import TensorFlow. Only the learner may claim accelerators, so other
+    processes hide them during the import.
     """
     algorithm = given.get("algorithm")
     if algorithm is None and given.get("root_dir"):
@@ -48,9 +50,10 @@ def own_flags(given: Given, *, in_learner: bool = False) -> list[Setting]:
 
 
 def for_algorithm(sections: Sections, given: Given) -> Sections:
-    """For the help: the training flags of the algorithm given, with its defaults.
+    """Returns the help page's sections, with the flags and defaults of the algorithm given.
 
-    Those are a preset's once one is named, or a task is, and then all that it sets is shown.
+    If --preset or --env_name selects a preset, its values appear as the defaults, and every flag
+    that it sets is listed, even a rare one.
     """
     if "algorithm" in given:
         own_flags(given)  # Imports a user's spec quietly.

@@ -1,4 +1,4 @@
-"""Show a live run: its actors and their rates, its tables, and what holds it back."""
+"""Show the steps, actors, tables and bottleneck of a live run."""
 
 import copy
 import sys
@@ -7,7 +7,7 @@ from distrl.bin import sections
 from distrl.bin.flags import ROOT_DIR, Command, Given
 from distrl.launch import runtime
 
-_TIMEOUT_SECS = 5.0  # A person is waiting.
+_TIMEOUT_SECS = 5.0  # Shorter than a role's timeout, because a person is waiting.
 
 
 def main(given: Given) -> None:
@@ -16,7 +16,9 @@ def main(given: Given) -> None:
 
 
 _FLAGS = [
-    copy.replace(ROOT_DIR, help="The run folder, in place of the address."),
+    copy.replace(
+        ROOT_DIR, help="The folder of a live run, in place of --replay_buffer_server_address."
+    ),
     *sections.JOINING[:-1],
     copy.replace(sections.JOINING[-1], default=_TIMEOUT_SECS),
 ]

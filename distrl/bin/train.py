@@ -1,4 +1,4 @@
-"""Train on this machine, with every role in a process of its own. The same command resumes."""
+"""Train on this machine, with each role in its own process. Repeat the command to resume a run."""
 
 import sys
 
@@ -9,6 +9,7 @@ from distrl.system.channel import Channel
 
 
 def main(given: Given, to_callbacks: Channel | None = None) -> None:
+    """Trains with the flags `given`. `to_callbacks` leads to the caller of `distrl.train`."""
     network = sections.network(given)
     runtime.prepare()
     local = runtime.load("distrl.launch.local")

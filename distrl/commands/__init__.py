@@ -1,0 +1,1 @@
+"""Implements the commands that inspect a run or an environment: check, eval, export and status."""

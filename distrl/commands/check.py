@@ -1,4 +1,4 @@
-"""Tries an environment out, and says what it found."""
+"""`distrl check`: tests an environment and prints the findings."""
 
 import contextlib
 
@@ -12,6 +12,7 @@ from distrl.system.watchdog import Watchdog
 def check(
     _: contextlib.ExitStack, config: EnvConfig, num_envs: int, seed: int, timeout_secs: float
 ) -> None:
+    """Prints the environment's spaces, speed and violations. Raises `FatalError` on a violation."""
     watchdog = Watchdog(config.env_name, timeout_secs)
     with watchdog.watching():
         report = audit.audit(config, num_envs, seed, watchdog.tick)
@@ -35,8 +36,8 @@ def _rows(report: audit.Report, num_envs: int) -> list[tuple[str, str]]:
     limit = task.max_episode_steps
     rows += [("simulator", task.simulator), ("time limit", f"{limit} steps" if limit else "none")]
     if report.exact_resume is not None:
-        verdict = "yes" if report.exact_resume else ". ".join(["no", *report.not_exact_because])
-        rows += [("exact resume", verdict)]
+        answer = "yes" if report.exact_resume else ". ".join(["no", *report.not_exact_because])
+        rows += [("exact resume", answer)]
     if report.steps_per_sec:
         rows += [
             ("info", ", ".join(sorted(report.info_keys)) or "no numbers"),

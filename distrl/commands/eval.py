@@ -38,6 +38,7 @@ def play(
     eval_env_kwargs: dict[str, Any] | None,
     env_name: str | None,
 ) -> None:
+    """Plays `count` episodes and prints their mean return. Records more episodes to `video`."""
     folder = open_folder(root_dir)
     run = records.load_run(folder)
     if run is None:
@@ -112,13 +113,13 @@ def play(
 
 
 def _load(env: EnvConfig, render: bool = False) -> Task:
-    """Its observations keep their precision, since an export takes them as they come."""
+    """Loads the stock environment with observations in their own dtype, as an export takes them."""
     task = loading.load(env, stock=True, render=render)
     return copy.replace(task, soft_horizon=env.soft_horizon, keeps_precision=True)
 
 
 def _length_in_training(folder: Folder) -> int:
-    """The highest mean length of episodes that the run has had."""
+    """Returns the highest mean episode length, in steps, that the run logged in training."""
     lengths = (x.get("train_episode_length") for x in records.iter_lines(folder, records.METRICS))
     return int(max(filter(None, lengths), default=0))
 
@@ -130,7 +131,7 @@ def _shapes(space: Space) -> Any:
 def _actor(
     policy: saved.LoadedPolicy, num_envs: int, rng: np.random.Generator
 ) -> Callable[[EnvRunner], None]:
-    """A function that takes one step, in episodes that have yet to begin."""
+    """Returns a function that steps each environment once with `policy`, from new episodes."""
     reward, first = np.zeros(num_envs), np.ones(num_envs, bool)
     policy.forget()
 

@@ -14,6 +14,7 @@ from distrl.storage.files import open_folder
 def convert(
     _: contextlib.ExitStack, root_dir: str, kind: str, policy_name: str | None, out: str | None
 ) -> None:
+    """Converts a policy to the format `kind`, checks it against the SavedModel, and writes it."""
     runtime.use_threads(1)
     folder, target = open_folder(root_dir), FORMATS[kind]
     name = saved.locate(folder, policy_name)

@@ -1,4 +1,4 @@
-"""`distrl status`: what a live run is doing."""
+"""`distrl status`: prints what a live run is doing."""
 
 import contextlib
 import copy
@@ -17,6 +17,7 @@ _LIVE_WITHIN_SECS = 3.0
 
 
 def show(stack: contextlib.ExitStack, network: ClusterConfig, root_dir: str | None) -> None:
+    """Prints the status in the learner's announcement. Raises `DistrlError` if no learner runs."""
     if root_dir and not network.replay_buffer_server_address:
         learner = lease.holder(open_folder(root_dir))
         if not (learner and "address" in learner):
@@ -39,7 +40,8 @@ def _describe(announcement: RunAnnouncement, table_sizes: dict[str, int]) -> lis
     if latest:
         total, score = sizes["budget"], latest["train_return"]
         waiting = status["waiting_fraction"]
-        # Without lag the two take turns. With it they overlap, and any waiting is for actors.
+        # Without policy lag, collecting and learning take turns. With lag they overlap, so the
+        # learner waits only if the actors are slower.
         collecting_is_slower = waiting > (0.1 if config["policy_lag"] else 0.5)
         lines += [
             f"Progress    {latest[sizes['clock']]:,} of {total:,} steps"

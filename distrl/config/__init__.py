@@ -1,0 +1,1 @@
+"""Declares and checks the settings of a run, without importing TensorFlow."""

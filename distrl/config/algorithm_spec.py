@@ -13,7 +13,7 @@ class AlgorithmSpec:
     name: str
     algorithm: str | type  # A subclass of `core.algorithm.Algorithm`, or its "module:Class".
     settings: type[LearningConfig]  # Its fields are the algorithm's own flags.
-    defaults: dict[str, Any] = dataclasses.field(default_factory=dict)  # For any flags.
+    defaults: dict[str, Any] = dataclasses.field(default_factory=dict)  # For any flag, by name.
     without: tuple[str, ...] = ()  # Flags that it would inherit, but that do not apply to it.
 
     def derive(

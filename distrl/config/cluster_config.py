@@ -1,4 +1,4 @@
-"""How one process finds or offers the replay server. Never saved with a run."""
+"""Defines the settings with which one process reaches or hosts the replay server."""
 
 import dataclasses
 import re
@@ -12,21 +12,35 @@ DEFAULT_PORT = 8008
 
 @dataclasses.dataclass(frozen=True)
 class ClusterConfig:
-    """Network"""
+    """The network settings of one process. They are never saved with a run."""
 
-    replay_buffer_server_address: str | None = setting(None, "The replay server, as HOST:PORT.")
+    replay_buffer_server_address: str | None = setting(
+        None, "Address of the replay server to connect to, as HOST:PORT."
+    )
     reverb_port: int | None = setting(
         None,
-        f"Port to serve replay on. Unset: {DEFAULT_PORT}, or for train a free one.",
+        f"Port that the replay server listens on. Unset: {DEFAULT_PORT}, or any free port for "
+        "distrl train.",
         at_least=1,
         at_most=65_535,
     )
-    cluster_key: str | None = setting(None, "Key file from keygen; lets other hosts in, over TLS.")
-    insecure_open_port: bool = setting(False, "Let any host in, with no key and no encryption.")
-    reverb_env: str | None = setting(
-        None, "The replay service's folder, from distrl setup. Unset: your cache.", rare=True
+    cluster_key: str | None = setting(
+        None,
+        "Key file from distrl keygen. Hosts that have the same key can join the run, over TLS.",
     )
-    connect_timeout_secs: float = setting(300.0, "How long to wait for another role.", above=0)
+    insecure_open_port: bool = setting(
+        False, "Open the replay server's port to every host, with no key and no encryption."
+    )
+    reverb_env: str | None = setting(
+        None,
+        "Folder where distrl setup built the replay service. Unset: a folder in your user cache.",
+        rare=True,
+    )
+    connect_timeout_secs: float = setting(
+        300.0,
+        "Seconds to wait for the replay server, the learner or any actor before giving up.",
+        above=0,
+    )
 
     def __post_init__(self) -> None:
         settings.check(self)
@@ -47,8 +61,10 @@ class ClusterConfig:
 
     @property
     def port(self) -> int:
+        """The port to listen on, if this process hosts the replay server."""
         return self.reverb_port or DEFAULT_PORT
 
     @property
     def address(self) -> str:
+        """The replay server's HOST:PORT. If none was given, the server is on this machine."""
         return self.replay_buffer_server_address or f"127.0.0.1:{self.port}"

@@ -1,4 +1,7 @@
-"""What a run does. Saved as `config.json`, and published by the learner to the other roles."""
+"""Defines `Config`, the settings of a run.
+
+The learner saves them as `config.json`, and announces them to the other roles.
+"""
 
 import dataclasses
 import functools
@@ -17,12 +20,13 @@ from distrl.errors import FatalError
 
 DEFAULT_ENV_STEPS = 1_000_000
 MAX_ACTORS = 250
-MAX_SAMPLES_PER_UPDATE = 2**28  # The epochs' permutations, 4 bytes a sample, are held at once.
+# An update holds the permutations of all its epochs in memory, at 4 bytes per sample.
+MAX_SAMPLES_PER_UPDATE = 2**28
 _USUAL_SHARD_SIZE = 16
 
 
 class WrongSettings(FatalError):
-    """An algorithm's class needs settings of another kind than its spec declares."""
+    """An algorithm's class needs another `LearningConfig` subclass than its spec declares."""
 
     def __init__(self, algorithm: str, needed: type[LearningConfig]) -> None:
         super().__init__(f"The settings of --algorithm={algorithm} must extend {needed.__name__}.")
@@ -31,99 +35,178 @@ class WrongSettings(FatalError):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
-    """Run"""
+    """All the settings of a run, and the sizes that follow from them.
+
+    Creating one raises `FatalError` if a setting is out of range or conflicts with another.
+    """
 
     algorithm: str = setting(
-        "ppo", "The algorithm, by name, or your own as module:Class or module:SPEC.", fixed=True
+        "ppo",
+        "The algorithm to train: a built-in name, or your own as module:Class or module:SPEC.",
+        fixed=True,
     )
     based_on: str | None = setting(
-        None, "The algorithm whose flags your own takes. Unset: ppo.", fixed=True, rare=True
+        None,
+        "The built-in algorithm whose flags and defaults --algorithm=module:Class takes. Unset: "
+        "ppo.",
+        fixed=True,
+        rare=True,
     )
-    algorithm_kwargs: dict[str, Any] | None = setting(None, "Its arguments, as JSON.", rare=True)
+    algorithm_kwargs: dict[str, Any] | None = setting(
+        None, "Keyword arguments for the algorithm's class, as a JSON object.", rare=True
+    )
     preset: str | None = setting(
         None,
-        "A task's, schulman17 or none. Not given: a MuJoCo task's own.",
+        "Set of PPO settings: a MuJoCo task's (such as hopper), schulman17 or none. Not given: "
+        "PPO takes the MuJoCo task's own.",
         fixed=True,
     )
     total_env_steps: int | None = setting(
-        None, f"Budget in env steps, rounded up. Unset: {DEFAULT_ENV_STEPS:,}.", at_least=1
+        None,
+        "Training budget in env steps, rounded up to a whole iteration. Unset: "
+        f"{DEFAULT_ENV_STEPS:,}.",
+        at_least=1,
     )
     num_iterations: int | None = setting(
-        None, "Budget in iterations instead.", at_least=1, rare=True
+        None,
+        "Training budget in iterations, in place of --total_env_steps. An iteration collects one "
+        "round of data and trains.",
+        at_least=1,
+        rare=True,
     )
-    stop_at_return: float | None = setting(None, "Finish once train_return reaches this.")
-    seed: int = setting(1, "Seed of everything random.", at_least=0, fixed=True)
+    stop_at_return: float | None = setting(
+        None,
+        "Finish early once train_return, the mean return of recent training episodes, reaches "
+        "this value.",
+    )
+    seed: int = setting(
+        1,
+        "Random seed of the initial weights, exploration, resets, shuffling and replay sampling.",
+        at_least=0,
+        fixed=True,
+    )
 
-    num_envs: int = setting(32, "Environments in all.", at_least=1, at_most=65_536, fixed=True)
+    num_envs: int = setting(
+        32,
+        "Total number of training environments, over all actors.",
+        at_least=1,
+        at_most=65_536,
+        fixed=True,
+    )
     envs_per_shard: int | None = setting(
         None,
-        f"Environments that one actor steps together. Unset: up to {_USUAL_SHARD_SIZE}.",
+        "Environments in each shard, a group that one actor steps together. Unset: a divisor of "
+        f"--num_envs, up to {_USUAL_SHARD_SIZE}.",
         at_least=1,
         fixed=True,
     )
     collect_sequence_length: int = setting(
-        64, "Steps per environment per iteration.", at_least=1, fixed=True
+        64, "Steps that each environment takes in one iteration.", at_least=1, fixed=True
     )
     num_actors: int | None = setting(
         None,
-        "Actors that train starts (unset: by cores) or a learner expects.",
+        "Actor processes that distrl train starts (unset: about one per core), or that distrl "
+        "learner waits for.",
         at_least=1,
         at_most=MAX_ACTORS,
     )
     policy_lag: int = setting(
-        0, "Updates that collection may run ahead of learning.", at_least=0, at_most=16, fixed=True
+        0,
+        "Iterations that collection may run ahead of learning, with older weights. With 0, the "
+        "two take turns.",
+        at_least=0,
+        at_most=16,
+        fixed=True,
     )
     replay_capacity: int = setting(
         10_000,
-        "Sequences a queue holds, or steps a replay buffer does.",
+        "Size of the replay buffer in env steps. For algorithms without one, the most sequences "
+        "that may wait for the learner.",
         at_least=1,
         at_most=2**31 - 1,
         rare=True,
     )
     step_timeout_secs: float = setting(
-        60.0, "A longer environment call is a hang.", above=0, rare=True
+        60.0,
+        "Seconds that creating, resetting or stepping an environment may take before it counts "
+        "as hung.",
+        above=0,
+        rare=True,
     )
 
     strategy: str = setting(
-        "default", "default, mirrored or tpu.", choices=("default", "mirrored", "tpu")
+        "default",
+        "Where the learner trains: default (one GPU, or else the CPU), mirrored (several GPUs or "
+        "logical CPUs) or tpu.",
+        choices=("default", "mirrored", "tpu"),
     )
     num_replicas: int | None = setting(
         None,
-        "GPUs, TPU cores or logical CPUs. Unset: all there are.",
+        "GPUs, TPU cores or logical CPUs that share each minibatch. Unset: all GPUs or TPU "
+        "cores, or one CPU.",
         at_least=1,
         at_most=256,
         rare=True,
     )
-    tpu: str | None = setting(None, "local, or a TPU's name. Implies --strategy=tpu.", rare=True)
+    tpu: str | None = setting(
+        None,
+        "The TPU to train on: local for this machine's, or a TPU's name. Implies --strategy=tpu.",
+        rare=True,
+    )
     learner_threads: int = setting(
-        1, "CPU threads per matrix product; changes rounding.", at_least=1, at_most=256, rare=True
+        1,
+        "CPU threads that the learner uses for each matrix product. The number affects "
+        "floating-point rounding.",
+        at_least=1,
+        at_most=256,
+        rare=True,
     )
 
     policy_save_interval: int = setting(
-        5_000, "Train steps between exports; 0 is first and last only.", at_least=0, rare=True
+        5_000,
+        "Train steps between exports of the policy. 0 exports only the first and the last policy.",
+        at_least=0,
+        rare=True,
     )
     eval_interval: int | None = setting(
-        None, "Train steps between evaluations; 0 is off. Unset: about ten a run.", at_least=0
+        None,
+        "Train steps (minibatches) between evaluations. 0 turns evaluation off. Unset: about ten "
+        "evaluations per run.",
+        at_least=0,
     )
-    eval_episodes: int = setting(10, "Episodes per evaluation.", at_least=1)
-    eval_video: bool = setting(False, "Record an episode at each evaluation.", rare=True)
+    eval_episodes: int = setting(
+        10, "Episodes that the greedy policy plays in each evaluation.", at_least=1
+    )
+    eval_video: bool = setting(
+        False, "Record a video of one episode at each evaluation.", rare=True
+    )
     summary_interval: int = setting(
-        200, "Train steps between TensorBoard points; 0 is off.", at_least=0, rare=True
+        200, "Train steps between TensorBoard summaries. 0 turns them off.", at_least=0, rare=True
     )
-    debug_summaries: bool = setting(False, "Add histograms of the batch.", rare=True)
+    debug_summaries: bool = setting(
+        False,
+        "Write histograms of the batch (observations, actions, rewards and more) to TensorBoard.",
+        rare=True,
+    )
     summarize_grads_and_vars: bool = setting(
-        False, "Add histograms of gradients and variables.", rare=True
+        False,
+        "Write histograms of each trained variable and its gradient to TensorBoard.",
+        rare=True,
     )
     checkpoint_interval_secs: float = setting(
-        15.0, "Time between checkpoints.", at_least=0, rare=True
+        15.0, "Seconds between checkpoints.", at_least=0, rare=True
     )
     checkpoints_at: tuple[int, ...] = setting(
-        (), "Env steps whose checkpoints stay.", at_least=1, rare=True
+        (),
+        "Env steps at which to keep a checkpoint for good, such as 1e5,1e6. Train steps if the "
+        "data is not from actors.",
+        at_least=1,
+        rare=True,
     )
 
     env: EnvConfig
     model: ModelConfig
-    learning: LearningConfig  # Of the kind that `spec` declares.
+    learning: LearningConfig  # An instance of `spec.settings`.
     spec: AlgorithmSpec
 
     def __post_init__(self) -> None:
@@ -131,7 +214,7 @@ class Config:
         _check(self)
 
     def learning_as[T: LearningConfig](self, kind: type[T]) -> T:
-        """The algorithm's settings, for code that needs them to be of some kind."""
+        """Returns the algorithm's settings as a `kind`. Raises `WrongSettings` if they are not."""
         if not isinstance(self.learning, kind):
             raise WrongSettings(self.algorithm, kind)
         return self.learning
@@ -143,17 +226,19 @@ class Config:
 
     @property
     def shard_size(self) -> int:
+        """The number of environments in each shard."""
         per_learner = self.num_envs // math.gcd(self.num_envs, self.num_learners)
         divisors = (n for n in range(_USUAL_SHARD_SIZE, 0, -1) if per_learner % n == 0)
         return self.envs_per_shard or next(divisors)
 
     @property
     def num_shards(self) -> int:
+        """The number of shards that the environments are divided into."""
         return self.num_envs // self.shard_size
 
     @property
     def batch_size(self) -> int:
-        """Env steps per iteration."""
+        """The number of steps in one round, which is what an iteration collects."""
         return self.num_envs * self.collect_sequence_length
 
     @property
@@ -163,12 +248,15 @@ class Config:
 
     @property
     def buffer_capacity(self) -> int:
-        """Of the replay buffer, in sequences."""
+        """The capacity of the replay buffer, in sequences."""
         return self.replay_capacity // self.collect_sequence_length
 
     @property
     def update_size(self) -> int:
-        """Steps in the batch of one update. From replay, it is whole sequences and minibatches."""
+        """The number of steps in the batch of one update.
+
+        With replay, it is rounded to hold whole sequences and whole minibatches.
+        """
         if not self.replays:
             return self.batch_size
         cycle = (self.learning.minibatch_size or 1) * self.learning.actor_period
@@ -176,7 +264,10 @@ class Config:
         return max(int(self._samples_per_round) // unit, 1) * unit
 
     def updates_due(self, iteration: int) -> int:
-        """From replay, in the round after `iteration` finished ones. Fractions are carried over."""
+        """Returns how many updates to make from replay after `iteration` finished iterations.
+
+        A fraction of an update is carried over to later iterations.
+        """
         rate = self._samples_per_round / self.update_size
         return int((iteration + 1) * rate) - int(iteration * rate)
 
@@ -186,15 +277,17 @@ class Config:
 
     @property
     def minibatch_size(self) -> int:
+        """The number of steps that one train step learns from, over all replicas."""
         return self.learning.minibatch_size or self.update_size
 
     @property
     def num_learners(self) -> int:
+        """The number of learner processes."""
         return self.learning.learners
 
     @property
     def train_length(self) -> int:
-        """Steps in each sample of a minibatch."""
+        """The number of consecutive steps in each sample of a minibatch: 1 without memory."""
         if not self.model.has_memory:
             return 1
         length = self.collect_sequence_length
@@ -202,40 +295,48 @@ class Config:
         return self.learning.subsequence_length or next(divisors, length)
 
     def schedule(self, name: str, otherwise: object) -> Schedule:
-        """The schedule that the setting `name` holds, or if it is unset, another."""
+        """Returns the schedule in the setting `name`, or parses `otherwise` if that is unset."""
         text = getattr(self.learning, name) or str(otherwise)
         return Schedule.parse(text, self.budget, name)
 
     def rate_schedule(self, name: str = "learning_rate", *, decays: bool = True) -> Schedule:
-        """Without a schedule, a rate decays to 0 at the budget's end, if the algorithm's do."""
+        """Returns the schedule of the learning rate in the setting `name`.
+
+        If the user gave no schedule, the rate falls linearly to 0 over the budget when both
+        `decays` and the algorithm's `rate_decays` are true, and is otherwise constant.
+        """
         rate = getattr(self.learning, name)
         plain = f"linear({rate}, 0)" if decays and self.learning.rate_decays else rate
         return self.schedule(f"{name}_schedule", plain)
 
     @property
     def final_iteration(self) -> int:
+        """The number of iterations that uses up the budget."""
         env_steps = self.total_env_steps or DEFAULT_ENV_STEPS
         return self.num_iterations or -(-env_steps // self.batch_size)
 
     @property
     def final_env_steps(self) -> int:
-        """The budget, rounded up to a whole iteration."""
+        """The budget in env steps, rounded up to a whole iteration."""
         return self.final_iteration * self.batch_size
 
     @property
     def budget(self) -> int:
-        """The reading of the run's clock at its end, in the unit `data.clock`."""
+        """The length of the run in the unit of its clock, `data.clock`: env or train steps."""
         if self.data.clock == "env_steps":
             return self.final_env_steps
         updates = int(self.final_iteration * self._samples_per_round / self.update_size)
         return max(updates * self.learning.epochs * self.update_size // self.minibatch_size, 1)
 
     def policy_version_for(self, round_number: int) -> int:
-        """The policy that collects a round. Version v is the policy after v iterations."""
+        """Returns the version of the policy that collects a round. Rounds count from 0.
+
+        Version v is the policy after v iterations.
+        """
         return max(0, round_number - self.policy_lag)
 
     def to_dict(self) -> dict[str, Any]:
-        """Every setting under its flag's name, with the defaults that depend on others resolved."""
+        """Returns every setting by its flag's name, with derived defaults filled in."""
         without = self.spec.without
         sections = map(settings.values_of, (self, self.env, self.model, self.learning))
         values = {
@@ -247,7 +348,7 @@ class Config:
         return values
 
     def fixed_settings(self) -> dict[str, str]:
-        """Those that cannot change once a run has trained, as they would be typed."""
+        """Returns the settings that cannot change once a run has trained, as flag text."""
         sections = (self, self.env, self.model, self.learning)
         fixed = {x.name for section in sections for x in settings.settings_of(section) if x.fixed}
         return {name: settings.show(v) for name, v in self.to_dict().items() if name in fixed}
@@ -317,6 +418,10 @@ def _check_batch(config: Config) -> None:
 
 
 def check_replicas(config: Config, num_replicas: int, flag: str = "num_replicas") -> None:
+    """Raises `FatalError` unless a minibatch splits into equal shares of whole samples.
+
+    There is one share for each replica. The message names `flag` as the source of `num_replicas`.
+    """
     if config.minibatch_size % num_replicas:
         raise FatalError(
             f"--minibatch_size={config.minibatch_size} cannot be split evenly over "

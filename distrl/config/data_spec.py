@@ -12,13 +12,13 @@ class DataSpec(NamedTuple):
 
     # "actors", or a subclass of `core.source.Source` as a class or as "module:Class".
     source: str | type = ACTORS
-    # "on_policy", "episodes", "replay", or likewise a subclass of `core.buffer.Buffer`.
+    # "on_policy", "episodes", "replay", or a subclass of `core.buffer.Buffer` or its path.
     buffer: str | type = "on_policy"
     # Steps trained on for each step added. None means that a batch has the size of a round.
     samples_per_step: float | None = None
     warmup_steps: int = 0  # The steps that a replay buffer must hold before it is sampled.
     priority_exponent: float = 0.0  # Alpha of prioritized replay. With 0, sampling is uniform.
-    importance_exponent: float = 0.0  # Beta, the exponent of its importance weights.
+    importance_exponent: float = 0.0  # Beta of prioritized replay, for the importance weights.
 
     @property
     def clock(self) -> ClockUnit:

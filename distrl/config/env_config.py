@@ -1,4 +1,4 @@
-"""The settings that say what is learned."""
+"""Defines the settings of the environment."""
 
 import copy
 import dataclasses
@@ -10,22 +10,41 @@ from distrl.config.settings import setting
 
 @dataclasses.dataclass(frozen=True)
 class EnvConfig:
+    """Which environment to create, and how its episodes and rewards are limited."""
+
     env_name: str = setting(
-        "HalfCheetah-v5", "A gymnasium id, module:Name-v0 or module:factory.", fixed=True
+        "HalfCheetah-v5",
+        "The environment: a gymnasium id, module:Name-v0 to import a module first, or "
+        "module:factory to call a function.",
+        fixed=True,
     )
-    env_kwargs: dict[str, Any] | None = setting(None, "Its arguments, as JSON.", fixed=True)
+    env_kwargs: dict[str, Any] | None = setting(
+        None, "Keyword arguments for creating the environment, as a JSON object.", fixed=True
+    )
     eval_env_kwargs: dict[str, Any] | None = setting(
-        None, "Arguments that differ in evaluation, as JSON.", fixed=True, rare=True
+        None,
+        "Environment arguments that override --env_kwargs in evaluation, as a JSON object.",
+        fixed=True,
+        rare=True,
     )
     max_episode_steps: int | None = setting(
-        None, "Time limit, in place of the environment's own.", at_least=1, fixed=True
+        None,
+        "Steps after which an episode is truncated. Unset: the environment's own time limit.",
+        at_least=1,
+        fixed=True,
     )
     soft_horizon: int | None = setting(
-        None, "Steps after which a return is cut, with no reset.", at_least=1, fixed=True, rare=True
+        None,
+        "Steps after which a training episode counts as truncated, although the environment is "
+        "not reset.",
+        at_least=1,
+        fixed=True,
+        rare=True,
     )
     reward_clip: float | None = setting(
         None,
-        "Largest reward trained on; 0 is off. Unset: 1 for Atari.",
+        "Clip rewards to plus or minus this value for training. 0 turns clipping off. Unset: 1 "
+        "for Atari, otherwise off.",
         at_least=0,
         fixed=True,
         rare=True,
@@ -35,5 +54,6 @@ class EnvConfig:
         settings.check(self)
 
     def for_evaluation(self) -> "EnvConfig":
+        """Returns a copy in which `eval_env_kwargs` are merged into `env_kwargs`."""
         kwargs = (self.env_kwargs or {}) | (self.eval_env_kwargs or {})
         return copy.replace(self, env_kwargs=kwargs or None)

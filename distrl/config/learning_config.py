@@ -27,12 +27,16 @@ class LearningConfig:
     )
     learning_rate_schedule: str | None = setting(
         None,
-        "Schedule that replaces --learning_rate, such as '3e-4 * warmup(1e4)'.",
+        "Replaces --learning_rate with a schedule over the run's steps, such as '3e-4 * "
+        "warmup(1e4)'.",
         replaces="learning_rate",
     )
     optimizer: str = setting("adam", f"The optimizer: {', '.join(_OPTIMIZERS)}.", **OPTIMIZER)
     minibatch_size: int | None = setting(
-        256, "Env steps in each gradient step. None uses the whole batch.", at_least=1
+        256,
+        "Env steps of data in each train step (one gradient step). With none, a train step uses "
+        "the whole batch.",
+        at_least=1,
     )
     discount_factor: float = setting(0.99, "Discount (gamma) of future rewards.", **FRACTION)
     gradient_clipping: float | None = setting(

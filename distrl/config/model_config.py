@@ -1,4 +1,4 @@
-"""The settings that shape the networks."""
+"""Defines the settings of the networks."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -14,42 +14,95 @@ _RARE = {"fixed": True, "rare": True}
 
 @dataclasses.dataclass(frozen=True)
 class ModelConfig:
+    """The architecture of the networks, their inputs and their initial weights."""
+
     network: str | None = setting(
         None,
-        "mlp, cnn, lstm or transformer. Unset: cnn for images.",
+        "Network architecture: mlp, cnn, lstm or transformer. Unset: cnn for images, otherwise "
+        "mlp.",
         choices=("mlp", "cnn", "lstm", "transformer"),
         fixed=True,
     )
     actor_fc_layers: tuple[int, ...] | None = setting(
-        None, "Policy's own layers. Unset: 64,64, or none with images.", **_WIDTH
+        None,
+        "Widths of the policy network's own hidden layers. Unset: 64,64, or no layers after a CNN.",
+        **_WIDTH,
     )
-    value_fc_layers: tuple[int, ...] | None = setting(None, "Value's, likewise.", **_WIDTH)
-    shared_fc_layers: tuple[int, ...] = setting((), "Layers that both share.", rare=True, **_WIDTH)
+    value_fc_layers: tuple[int, ...] | None = setting(
+        None,
+        "Widths of the value or Q network's own hidden layers. Unset: 64,64, or usually no "
+        "layers after a CNN.",
+        **_WIDTH,
+    )
+    shared_fc_layers: tuple[int, ...] = setting(
+        (),
+        "Widths of hidden layers that the policy and value networks share, such as 128,128.",
+        rare=True,
+        **_WIDTH,
+    )
     activation: str = setting(
         "tanh",
-        "Of those layers: tanh, relu, elu or silu.",
+        "Activation function of the fully connected hidden layers: tanh, relu, elu or silu.",
         **_RARE,
         choices=("tanh", "relu", "elu", "silu"),
     )
-    torso: str | None = setting(None, "module:function that makes a Keras torso.", fixed=True)
-    share_torso: bool = setting(True, "One CNN or torso for policy and value.", **_RARE)
+    torso: str | None = setting(
+        None,
+        "Your own feature extractor for observations, as a module:function that returns a Keras "
+        "layer.",
+        fixed=True,
+    )
+    share_torso: bool = setting(
+        True,
+        "Use one CNN or --torso for both the policy and the value network, and not one each.",
+        **_RARE,
+    )
     frame_stack: int | None = setting(
-        None, "Observations seen at once. Unset: 4 for Atari.", at_least=1, at_most=64, fixed=True
+        None,
+        "Number of latest observations that the policy sees at once. Unset: 4 for Atari, "
+        "otherwise 1.",
+        at_least=1,
+        at_most=64,
+        fixed=True,
     )
     observation_cutoff: int | None = setting(
-        None, "Of a Box's numbers, see only the first so many.", at_least=1, **_RARE
+        None,
+        "Show the networks only the first N numbers of each observation, which must be a single "
+        "Box.",
+        at_least=1,
+        **_RARE,
     )
-    use_previous_action: bool = setting(False, "Also see the last action.", **_RARE)
-    use_previous_reward: bool = setting(False, "Also see the last reward.", **_RARE)
-    memory_size: int = setting(64, "Width of the LSTM or Transformer.", rare=True, **_WIDTH)
-    memory_layers: int = setting(1, "Its layers.", at_least=1, at_most=64, **_RARE)
+    use_previous_action: bool = setting(
+        False, "Give the networks the previous action as an extra input.", **_RARE
+    )
+    use_previous_reward: bool = setting(
+        False, "Give the networks the previous reward as an extra input.", **_RARE
+    )
+    memory_size: int = setting(64, "Width of each LSTM or Transformer layer.", rare=True, **_WIDTH)
+    memory_layers: int = setting(
+        1, "Number of LSTM or Transformer layers.", at_least=1, at_most=64, **_RARE
+    )
     memory_length: int = setting(
-        32, "Earlier steps that attention reaches.", at_least=1, at_most=4096, **_RARE
+        32,
+        "Number of earlier steps that each Transformer layer attends to.",
+        at_least=1,
+        at_most=4096,
+        **_RARE,
     )
-    attention_heads: int = setting(4, "Heads of attention.", at_least=1, **_RARE)
-    initializer: str = setting("orthogonal", f"{', '.join(INITIALIZERS)} or FILE.npy.", **_RARE)
+    attention_heads: int = setting(
+        4,
+        "Number of attention heads in each Transformer layer. Must divide --memory_size.",
+        at_least=1,
+        **_RARE,
+    )
+    initializer: str = setting(
+        "orthogonal",
+        f"Initial weights: {', '.join(INITIALIZERS)}, or FILE.npy for "
+        "kernels of that array's shape.",
+        **_RARE,
+    )
     warmstart_path: str | None = setting(
-        None, "A run or checkpoint whose weights to start from.", fixed=True
+        None, "Run folder or checkpoint whose weights a new run starts from.", fixed=True
     )
 
     def __post_init__(self) -> None:
@@ -83,8 +136,10 @@ class ModelConfig:
 
     @property
     def has_memory(self) -> bool:
+        """Whether the network carries state from one step to the next."""
         return self.network in ("lstm", "transformer")
 
     @property
     def initializer_file(self) -> str | None:
+        """The path of the .npy file that --initializer names, or None if it names a method."""
         return self.initializer if self.initializer.lower().endswith(".npy") else None

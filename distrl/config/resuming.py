@@ -8,7 +8,7 @@ class SettingIsFixed(FatalError):
 
 
 def require_unchanged(trained_with: dict[str, str], wanted: dict[str, str]) -> None:
-    """Compares the fixed settings that a run has with any of them that are asked for now."""
+    """Raises `SettingIsFixed` if a setting is in both dicts with different values."""
     for name, value in wanted.items():
         if trained_with.get(name, value) != value:
             raise SettingIsFixed(

@@ -1,4 +1,8 @@
-"""Values that change with the env steps, written like `3e-4 * warmup(1e4) * linear(1, 0)`."""
+"""Parses schedules, which are written like `3e-4 * warmup(1e4) * linear(1, 0)`.
+
+A schedule follows the run's clock. That counts env steps, or train steps if the algorithm's source
+is not actors.
+"""
 
 import dataclasses
 import math
@@ -11,21 +15,26 @@ from distrl.errors import FatalError
 
 _FORMS = "a number, linear(FROM, TO[, STEPS]), piecewise(STEP:VALUE, ...) or warmup(STEPS)"
 
-type _Points = tuple[tuple[float, float], ...]  # Env steps and values. Level beyond both ends.
+# Pairs of a step and a value. A factor is constant before the first pair and after the last.
+type _Points = tuple[tuple[float, float], ...]
 
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
-    """A product of factors, each of them straight lines between points."""
+    """A function of the run's clock: a product of piecewise linear factors."""
 
     factors: tuple[_Points, ...]
 
     @classmethod
-    def parse(cls, text: str, final_env_steps: int, flag: str = "") -> Self:
+    def parse(cls, text: str, budget: int, flag: str = "") -> Self:
+        """Returns the schedule that `text` describes, or raises a `FatalError` that names `flag`.
+
+        `linear(FROM, TO)` reaches TO when the clock reads `budget` steps.
+        """
         factors = []
         for factor in text.split("*"):
             try:
-                factors.append(_points("".join(factor.lower().split()), final_env_steps))
+                factors.append(_points("".join(factor.lower().split()), budget))
             except ValueError:
                 raise FatalError(
                     f"--{flag}: cannot read {factor.strip()!r}. Each factor is {_FORMS}, with "
@@ -33,17 +42,17 @@ class Schedule:
                 ) from None
         return cls(tuple(factors))
 
-    def __call__(self, env_steps: int) -> float:
+    def __call__(self, clock: int) -> float:
         lines = map(np.transpose, self.factors)
-        return math.prod(float(np.interp(env_steps, steps, values)) for steps, values in lines)
+        return math.prod(float(np.interp(clock, steps, values)) for steps, values in lines)
 
     @property
     def ceiling(self) -> float:
-        """No value is above this."""
+        """An upper bound on the schedule's values."""
         return math.prod(max(value for _, value in points) for points in self.factors)
 
 
-def _points(factor: str, final_env_steps: int) -> _Points:
+def _points(factor: str, budget: int) -> _Points:
     call = re.fullmatch(r"(\w+)\((.*)\)", factor)
     name, arguments = call.groups() if call else ("constant", factor)
     if name == "piecewise":
@@ -54,7 +63,7 @@ def _points(factor: str, final_env_steps: int) -> _Points:
             case "constant", [value]:
                 points = [(0, value)]
             case "linear", [first, last]:
-                points = [(0, first), (final_env_steps, last)]
+                points = [(0, first), (budget, last)]
             case "linear", [first, last, steps]:
                 points = [(0, first), (steps, last)]
             case "warmup", [steps]:

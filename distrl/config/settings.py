@@ -25,20 +25,20 @@ class Setting:
     fixed: bool = False  # Cannot change once a run has started.
     rare: bool = False  # Shown by --helpfull only.
     replaces: str | None = None  # For a schedule: the plain setting that it takes the place of.
-    inherited: bool = False  # A warm start takes it from the run that it starts from.
-    # From the field itself:
+    inherited: bool = False  # A warm start copies the value from the earlier run.
+    # `settings_of` fills in the rest from the dataclass field.
     name: str = ""
     kind: type = object
     optional: bool = False
 
     def from_json(self, value: Any) -> Any:
-        """JSON has no tuples, and reads 1e6 as a fraction."""
+        """Returns a value from JSON with lists as tuples, and whole floats as ints where needed."""
         if self.kind is int and type(value) is float and value.is_integer():
             return int(value)
         return tuple(value) if isinstance(value, list) else value
 
     def parse(self, text: Any) -> Any:
-        """The value that was typed as `text`, checked."""
+        """Returns the value of the flag text `text`. Raises `FatalError` if it is not valid."""
         value: Any = text
         if isinstance(text, str):
             try:
@@ -57,11 +57,12 @@ class Setting:
                 elif self.choices:
                     value = text.lower()
             except ValueError:
-                pass  # The check below words the error.
+                pass  # The check below raises an error that names the flag.
         self.check(value)
         return value
 
     def check(self, value: Any) -> None:
+        """Raises `FatalError` if `value` has the wrong type, or is out of range or not a choice."""
         if value is None and self.optional:
             return
         if not _is_a(value, self.kind):
@@ -93,13 +94,13 @@ KIND_NAMES: dict[type, str] = {
 
 
 def setting(default: Any, help: str, **constraints: Any) -> Any:
-    """A dataclass field with help text and the constraints that `Setting` lists."""
+    """Returns a dataclass field with help text and any constraints that `Setting` lists."""
     declared = Setting(help, default, **constraints)
     return dataclasses.field(default=default, metadata={"setting": declared})
 
 
 def settings_of(cls: Any) -> Iterator[Setting]:
-    """The settings that a dataclass declares itself, in order."""
+    """Yields the settings of a dataclass in order, without those of nested dataclasses."""
     for field in dataclasses.fields(cls):
         if declared := field.metadata.get("setting"):
             hint: Any = field.type
@@ -115,27 +116,29 @@ def schedules_of(cls: Any) -> dict[str, str]:
 
 
 def values_of(instance: Any) -> dict[str, Any]:
+    """Returns the value of each setting of a dataclass instance, by name."""
     return {each.name: getattr(instance, each.name) for each in settings_of(instance)}
 
 
 def pick(cls: Any, values: dict[str, Any]) -> dict[str, Any]:
-    """Those of `values` that are settings of `cls`."""
+    """Returns the entries of `values` that are settings of the dataclass `cls`."""
     return {each.name: values[each.name] for each in settings_of(cls) if each.name in values}
 
 
 def from_saved[T](cls: type[T], values: dict[str, Any]) -> T:
-    """Makes the dataclass `cls` from those of `values` that are its settings, as JSON has them."""
+    """Returns an instance of `cls` from `values`, read from JSON. Other keys are ignored."""
     saved = (each for each in settings_of(cls) if each.name in values)
     return cls(**{each.name: each.from_json(values[each.name]) for each in saved})
 
 
 def check(instance: Any) -> None:
+    """Raises `FatalError` if any setting of a dataclass instance has an invalid value."""
     for each in settings_of(instance):
         each.check(getattr(instance, each.name))
 
 
 def show(value: Any) -> str:
-    """A value as it would be typed after its flag."""
+    """Returns a value as it would be typed after its flag."""
     if isinstance(value, tuple):
         return ",".join(map(str, value))
     if isinstance(value, dict):
@@ -144,16 +147,17 @@ def show(value: Any) -> str:
 
 
 def as_flags(values: dict[str, Any]) -> list[str]:
+    """Returns `values` as `--name=value` arguments, without shell quoting."""
     return [f"--{name}={show(value)}" for name, value in values.items()]
 
 
 def as_typed(values: dict[str, Any]) -> str:
-    """Flags to paste into a shell."""
+    """Returns `values` as one line of flags, quoted for pasting into a shell."""
     return " ".join(f"--{name}={shlex.quote(show(value))}" for name, value in values.items())
 
 
 def _integer(text: str) -> int:
-    """Takes 1e6 too."""
+    """Parses a whole number, which may be written like 1e6."""
     if "e" in text.lower() and float(text).is_integer():
         return int(float(text))
     return int(text)

@@ -1,1 +1,1 @@
-"""The abstractions that every other layer shares."""
+"""Defines the interfaces and data types that every other layer shares."""

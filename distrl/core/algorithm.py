@@ -16,49 +16,56 @@ from distrl.ops.optimizers import OPTIMIZERS, Optimizer
 from distrl.ops.variables import is_trained
 
 type Tensors = dict[str, tf.Tensor]
-type Loss = tuple[tf.Tensor, Tensors]  # And scalar metrics.
+type Loss = tuple[tf.Tensor, Tensors]  # A scalar loss, and scalar metrics by name.
 
 
 class Objective(NamedTuple):
-    """A loss and the optimizer that lowers it, which holds the variables it may change."""
+    """A loss and the optimizer that minimizes it. The optimizer holds the variables to train."""
 
     # Takes a minibatch and the scheduled values. The loss and its metrics are means over the
     # samples, so that averaging over replicas gives the same update as one replica would make.
     loss: Callable[[Any, Tensors], Loss]
     optimizer: Optimizer
-    # Put before `loss` and `gradient_norm` in the metrics, and `learning_rate` if it has its own.
+    # Goes before the metric names `loss` and `gradient_norm`. If there is a schedule named
+    # prefix + "learning_rate", the optimizer follows that one.
     prefix: str = ""
-    period: int = 1  # It takes every so many train steps,
-    epochs: int | None = None  # in the first so many epochs.
-    after_step: Callable[[], None] = lambda: None
+    period: int = 1  # The objective is trained once in every `period` train steps.
+    epochs: int | None = None  # It is trained in only this many first epochs. None means all.
+    after_step: Callable[[], None] = lambda: None  # Runs after each step of the optimizer.
 
 
 class Algorithm(abc.ABC):
-    """An update is `prepare`, then epochs of `samples` and minibatches, then `finish`.
+    """The base class of an algorithm: its policy, its objectives and how it makes samples.
 
-    Those, and the losses, are traced and compiled. The other methods run on the host.
+    An update calls `prepare` once. Each epoch then calls `samples` and takes a train step on each
+    minibatch of them, and `finish` comes last. These three methods and the losses are traced and
+    compiled by TensorFlow. The other methods run as ordinary Python.
     """
 
     policy: Policy
     objectives: list[Objective]
-    network_variables: list[tf.Variable]  # All but the optimizers', uniquely named.
-    schedules: dict[str, Schedule]  # `learning_rate` at least. Each is logged under its name.
+    network_variables: list[tf.Variable]  # All variables but the optimizers', with unique names.
+    schedules: dict[str, Schedule]  # Must include `learning_rate`. Each is logged under its name.
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        # For `prepare`: the mean of a value over the learners, where each has part of the batch.
+        # Averages a value over the learners, if each has part of the batch. For use in `prepare`.
         self.pooled: Callable[[tf.Tensor], tf.Tensor] = tf.identity
-        self.current: Tensors = {}  # For `prepare` and `samples`: the scheduled values.
+        self.current: Tensors = {}  # The schedules' current values, for `prepare` and `samples`.
 
     @property
     def variables(self) -> list[tf.Variable]:
-        """Everything that a checkpoint must hold."""
+        """All the variables that a checkpoint must hold: the networks' and the optimizers'."""
         optimizers = (objective.optimizer for objective in self.objectives)
         return [*self.network_variables, *(v for each in optimizers for v in each.variables)]
 
     def make_optimizer(
         self, targets: list[tf.Variable], prefix: str = "", kind: str | None = None
     ) -> Optimizer:
+        """Returns an optimizer for the trainable variables in `targets`.
+
+        `kind` defaults to --optimizer. `prefix` keeps the names of its variables unique.
+        """
         kind = kind or self.config.learning.optimizer
         trainable = list(filter(is_trained, targets))
         return OPTIMIZERS[kind](prefix + kind, trainable, self.config.learning.gradient_clipping)
@@ -68,34 +75,42 @@ class Algorithm(abc.ABC):
         return {name: schedule(clock) for name, schedule in self.schedules.items()}
 
     def exploration(self, env_steps: int, shard: int) -> Exploration:
-        """For a round that a shard collects after `env_steps` steps."""
+        """Returns how much `shard` explores in the round that starts after `env_steps` steps."""
         return Exploration()
 
     @abc.abstractmethod
     def prepare(self, batch: SequenceBatch) -> tuple[Any, Tensors]:
-        """The work that all epochs share, and metrics: scalars, or arrays for histograms."""
+        """Does the work on `batch` [T, B, ...] that all epochs share, such as computing returns.
+
+        Returns the input of `samples` and `finish`, and metrics: scalars, or arrays for histograms.
+        """
 
     @abc.abstractmethod
     def samples(self, prepared: Any, seed: tf.Tensor) -> Any:
-        """One epoch's samples: a structure of tensors, to shuffle and split along the first axis.
+        """Returns one epoch's samples, as any structure of tensors [N, ...].
 
-        Any noise that a loss needs belongs here, drawn from `seed` [2].
+        The learner shuffles them and splits them into minibatches along the first axis. Any noise
+        that a loss needs must be drawn here, from `seed` [2].
         """
 
     def finish(self, prepared: Any) -> Tensors:
-        """More metrics. A prioritized table takes its `priorities` [B] from them."""
+        """Returns more metrics after the last epoch. Prioritized replay reads `priorities` [B]."""
         return {}
 
     def final_values(self, batch: SequenceBatch) -> tf.Tensor:
-        """[T, B], of the observations that cut episodes end on. For whole-episode returns."""
+        """Returns the value estimates [T, B] of `batch.final_observation`.
+
+        A buffer that computes whole-episode returns uses them to bootstrap truncated episodes.
+        """
         raise NotImplementedError
 
     def normalize_with(self, observations: Moments) -> None:  # noqa: B027 - Optional.
-        """Takes statistics of observations: none as a run begins, and then all so far.
+        """Sets the observation normalizer from the statistics of all observations so far.
 
-        Those of the first round come before the first update, and later ones after each.
+        It is called with empty statistics as a run begins, with the first round's before the first
+        update, and then at the end of every iteration.
         """
 
     def after_update(self, observations: Moments, metrics: Arrays) -> None:
-        """Ends every iteration, with the statistics of all observations so far."""
+        """Runs at the end of each iteration, with its metrics and all observations' statistics."""
         self.normalize_with(observations)

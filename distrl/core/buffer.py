@@ -11,7 +11,8 @@ from distrl.core.sequence_batch import SequenceBatch
 from distrl.core.source import Collected
 from distrl.core.train_state import TrainState
 
-type StoredRows = Iterable[tuple[int, np.ndarray]]  # Parts [N, bytes], with their first numbers.
+# Chunks of rows [N, bytes], each after the number of its first row. See `core.row_layout`.
+type StoredRows = Iterable[tuple[int, np.ndarray]]
 
 
 class Buffer(abc.ABC):
@@ -27,14 +28,14 @@ class Buffer(abc.ABC):
 
     @abc.abstractmethod
     def add(self, data: Collected, iteration: int) -> None:
-        """Takes the round that follows `iteration` finished ones."""
+        """Adds the round that follows `iteration` finished iterations."""
 
     @abc.abstractmethod
     def batches(self, iteration: int) -> Iterator[SequenceBatch]:
         """Yields a batch like `example` for each update of this iteration. There may be none."""
 
     def update_priorities(self, metrics: Arrays) -> None:  # noqa: B027 - Optional.
-        """Takes the metrics of the update on the batch that was last yielded."""
+        """Receives the metrics, such as `priorities` [B], of the update on the latest batch."""
 
     def metrics(self) -> dict[str, float]:
         """Returns scalars to log with this iteration."""
@@ -45,8 +46,9 @@ class Buffer(abc.ABC):
         return {}
 
     def restore(self, state: TrainState, rows: StoredRows) -> TrainState:
-        """Goes on from `state.buffer`, which `save` returned or which is empty in a new run.
+        """Restores the buffer from `rows` and `state.buffer`, which is empty in a new run.
 
-        Returns `state`, with a note if the run cannot go on exactly as it would have.
+        `state.buffer` is what `save` returned. Returns `state`, with a reason added to
+        `unrepeatable` if the run cannot continue exactly as it would have.
         """
         return state

@@ -1,4 +1,4 @@
-"""What roles need from a simulator."""
+"""The interface of a batch of environments, as actors and evaluators use it."""
 
 import dataclasses
 from collections.abc import Callable
@@ -10,14 +10,14 @@ from distrl.core.spaces import Leaves, Spaces
 
 type Arrays = dict[str, np.ndarray]
 
-# An entry of `Step.info`. Where it is 1 the physics blew up, and the rest of that step is void.
+# A key of `Step.info`. Where its value is 1, the simulation diverged and the step is not valid.
 DIVERGED = "simulation_diverged"
 
 
 class Step(NamedTuple):
-    """What followed an action in each of B environments, before any reset.
+    """The result of one action in each of B environments, before any reset.
 
-    The caller keeps the arrays and may change them, so they must be new ones.
+    The caller keeps the arrays and may change them, so each step must return new ones.
     """
 
     observation: Leaves  # Each [B, ...].
@@ -33,41 +33,46 @@ class Environments(Protocol):
     def reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> Leaves:
         """Starts new episodes in the environments `ids`, and returns their first observations.
 
-        Environments with generators of their own draw on `rng` only to `reseed` them, which is
-        asked of all B at once.
+        Environments that have their own random generators use `rng` only if `reseed` is true, to
+        seed those generators. In that case `ids` holds all B environments.
         """
 
     def step(self, action: Leaves) -> Step:
         """Applies `action`, each leaf [B, ...], which is within the action space."""
 
     def save(self) -> Arrays:
-        """All that `restore` needs to go on in another process; empty if that cannot be done."""
+        """Returns what `restore` needs in another process, or {} if that cannot be saved."""
 
     def restore(self, state: Arrays) -> list[str] | None:
-        """Returns any reasons why they may not go on as they would have."""
+        """Restores what `save` returned. Returns any reasons why the resume may not be exact."""
 
     def render(self) -> np.ndarray:
-        """The first environment, as uint8 [height, width, 3]. Needs a task loaded to render."""
+        """Returns an image of the first environment, as uint8 [height, width, 3].
 
-    def close(self) -> None: ...
+        The task must have been loaded with `render=True`.
+        """
+
+    def close(self) -> None:
+        """Releases the environments' resources."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """A kind of environment, of which any number can be made."""
+    """Describes a kind of environment, and makes batches of it."""
 
     name: str
     spaces: Spaces
-    simulator: str  # For people: what steps it.
+    simulator: str  # Describes what steps the environments, for display.
     # Takes the environments' indices in the run, and a function to call after each piece of work
-    # as a sign of life.
+    # so that the watchdog sees no hang.
     make: Callable[[range, Callable[[], None]], Environments]
-    max_episode_steps: int | None = None  # Whoever steps the environments enforces it.
-    soft_horizon: int | None = None  # Likewise: cuts the episode, and does not reset.
-    frames_per_sec: float = 30.0  # Steps in a second of video.
-    # What this kind of task is usually trained with, where the settings leave it open.
+    max_episode_steps: int | None = None  # The time limit. `EnvRunner` enforces it.
+    soft_horizon: int | None = None  # Steps after which `EnvRunner` truncates without a reset.
+    frames_per_sec: float = 30.0  # Env steps in one second of video.
+    # The next two hold this task's defaults for --frame_stack and --reward_clip.
     frame_stack: int = 1
     reward_clip: float = 0.0
-    keeps_precision: bool = False  # Observations are not made float32, as training makes them.
-    is_builtin: bool = False  # distrl's own simulator steps it, so it needs no trial.
-    normalizing_wrapper: str | None = None  # One whose statistics an export would lack.
+    keeps_precision: bool = False  # If true, observations are not cast to float32 as in training.
+    is_builtin: bool = False  # distrl's own simulator needs no trial before training.
+    # The name of a wrapper that normalizes observations with statistics that an export would lack.
+    normalizing_wrapper: str | None = None

@@ -1,4 +1,4 @@
-"""The interface of a policy: one piece of TensorFlow that collects, evaluates and exports."""
+"""The interface of a policy. The same TensorFlow code collects, evaluates and is exported."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
@@ -7,17 +7,21 @@ import tensorflow as tf
 
 from distrl.core.environment import Arrays
 
-type State = tuple[tf.Tensor, ...]  # A policy's memory, each part [B, ...]. Zero at first.
+type State = tuple[
+    tf.Tensor, ...
+]  # A policy's memory, each part [B, ...]. Zero at an episode's start.
 
 
 class Exploration(NamedTuple):
-    """How much to explore. Each policy heeds what it can."""
+    """How much to explore. A policy ignores the fields that do not apply to it."""
 
-    random: Any = 0.0  # The chance of an action drawn uniformly.
-    noise: Any = 1.0  # A factor on its own noise.
+    random: Any = 0.0  # The probability of a uniformly random action (epsilon).
+    noise: Any = 1.0  # A factor that scales the policy's own action noise.
 
 
 class PolicyStep(NamedTuple):
+    """A policy's output for one step of B environments, with its state for the next step."""
+
     action: tf.Tensor  # [B, A], flat and unclipped.
     log_prob: tf.Tensor  # [B]
     state: State
@@ -28,25 +32,25 @@ class Policy(Protocol):
 
     @property
     def variables(self) -> list[tf.Variable]:
-        """All that acting needs, the observation normalizer included."""
+        """All the variables that acting needs, including the observation normalizer's."""
 
     @property
     def state_spec(self) -> tuple[tf.TensorSpec, ...]:
-        """Of one environment's state."""
+        """The shape and dtype of each part of one environment's state, without a batch axis."""
 
     @property
     def normalized(self) -> tuple[int, ...]:
-        """Which of `Spaces.inputs` it needs statistics of."""
+        """The indices of the `Spaces.inputs` that are normalized with running statistics."""
 
     def noise(self, seed: tf.Tensor, shape: list[int | tf.Tensor], exploration: Exploration) -> Any:
-        """Exploration noise, any structure of tensors [*shape, ...], decided by `seed` [2]."""
+        """Returns exploration noise from `seed` [2], as any structure of tensors [*shape, ...]."""
 
     def step(self, observation: tuple[tf.Tensor, ...], state: State, noise: Any) -> PolicyStep:
         """Acts on the raw values of `Spaces.inputs`, each [B, ...]."""
 
 
 def cleared(state: State, ended: tf.Tensor) -> State:
-    """The state for the next step, given where an episode has just `ended` [B]."""
+    """Returns `state` with zeros for the environments whose episode has just `ended` [B]."""
     return tuple(
         tf.where(tf.reshape(ended, [-1] + [1] * (part.shape.rank - 1)), tf.zeros_like(part), part)
         for part in state
@@ -61,11 +65,13 @@ class NamedVariables:
         self._read = tf.function(self._read_all, autograph=False).get_concrete_function()
 
     def read(self) -> Arrays:
+        """Returns the current value of each variable, by name."""
         return {
             name: value.numpy() for name, value in zip(self._variables, self._read(), strict=True)
         }
 
     def assign(self, values: Arrays) -> None:
+        """Sets each variable to the array of its name in `values`."""
         for name, variable in self._variables.items():
             variable.assign(values[name], read_value=False)
 
@@ -74,4 +80,5 @@ class NamedVariables:
 
 
 def name_of(variable: tf.Variable) -> str:
+    """Returns the name that checkpoints use for a variable, without TensorFlow's `:0`."""
     return variable.name.removesuffix(":0")

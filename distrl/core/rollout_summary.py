@@ -1,4 +1,4 @@
-"""What one round did to one shard, apart from the sequence that it collected."""
+"""Defines what an actor reports about one round of one shard, apart from the sequence."""
 
 import json
 from typing import NamedTuple, Self
@@ -10,16 +10,20 @@ from distrl.core.packing import pack, unpack
 
 
 class RolloutSummary(NamedTuple):
-    """What a round did to a shard. It travels with the sequence."""
+    """A shard's state after a round, and the N episodes that ended in that round.
 
-    state: Arrays  # To go on from; empty if the environments cannot be saved.
-    episodes: np.ndarray  # [N, 4]: last step, return, length and environment of those that ended.
-    final_info: Arrays  # Each [N]: the `info` entries at those ends, NaN where there was none.
+    It travels to the learner with the round's sequence.
+    """
+
+    state: Arrays  # What the next round starts from. Empty if the environments cannot be saved.
+    episodes: np.ndarray  # [N, 4]: each episode's last step, return, length and environment.
+    final_info: Arrays  # Each [N]: the `info` entries at each episode's end, or NaN if absent.
     info: Arrays  # Each [2]: an entry's sum over the round, and how many steps had it.
     continued: bool  # False if the round began with new episodes.
-    notes: tuple[str, ...] = ()  # Why the same command might have given another round.
+    notes: tuple[str, ...] = ()  # Reasons why the round may not be exactly repeatable.
 
     def encode(self) -> bytes:
+        """Returns the summary as bytes."""
         groups = {"state": self.state, "final_info": self.final_info, "info": self.info}
         arrays = {f"{group}/{name}": a for group in groups for name, a in groups[group].items()}
         if self.notes:
@@ -28,6 +32,7 @@ class RolloutSummary(NamedTuple):
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
+        """Returns the summary that `encode` turned into `data`."""
         arrays = unpack(data)
         episodes, continued = arrays.pop("episodes"), bool(arrays.pop("continued"))
         notes = tuple(json.loads(arrays.pop("notes").tobytes())) if "notes" in arrays else ()

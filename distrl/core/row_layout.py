@@ -43,7 +43,7 @@ def describe(example: SequenceBatch) -> np.ndarray:
 def convert(rows: np.ndarray, layout: np.ndarray | None, example: SequenceBatch) -> np.ndarray:
     """Returns `rows` [N, bytes], which were stored with `layout`, in the layout of `example`.
 
-    A column that they lack takes the values that `example` has for its first environment. Raises
+    A column that the rows lack takes the values of the first environment in `example`. Raises
     `ValueError` if a column has another type or shape, or if the rows do not fit their layout.
     """
     wanted = _columns(example)

@@ -1,4 +1,4 @@
-"""The one format that experience has, from actor to loss."""
+"""Defines `SequenceBatch`, the format of experience all the way from an actor to a loss."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -16,19 +16,19 @@ class SequenceBatch(NamedTuple):
     """
 
     observation: Any  # Seen before acting: a tuple with a part for each of `Spaces.inputs`.
-    action: Any  # Flat, and as sampled, before any clipping.
-    log_prob: Any  # Of `action`, under the policy that acted.
+    action: Any  # [T, B, A], flat and as sampled, before any clipping.
+    log_prob: Any  # The log probability of `action` under the policy that acted.
     reward: Any
     terminated: Any  # The episode ended, and nothing follows.
     truncated: Any  # The episode was cut short, and would have gone on.
-    # What followed step t, wherever `observation[t + 1]` is not that: at an episode's end and at
-    # the last step. Zero elsewhere.
+    # The observation after step t, where `observation[t + 1]` does not hold it: at an episode's
+    # end and at the last step. Zero elsewhere.
     final_observation: Any
-    state: Any  # The policy's before the first step: a tuple, each part [1, B, ...].
+    state: Any  # The policy's state before the first step: a tuple, each part [1, B, ...].
     weight: Any = ()  # From a replay buffer, a tuple of one part [1, B]: the importance weight.
 
     def columns(self) -> dict[str, Any]:
-        """Every array under a name of its own."""
+        """Returns every array by name. The parts of a tuple are named like `observation_0`."""
         columns: dict[str, Any] = {}
         for field, value in self._asdict().items():
             if isinstance(value, tuple):
@@ -38,7 +38,7 @@ class SequenceBatch(NamedTuple):
         return columns
 
     def with_columns(self, columns: Mapping[str, Any]) -> "SequenceBatch":
-        """A sequence of this one's structure: the inverse of `columns`."""
+        """Returns a batch of this structure that holds `columns`. The inverse of `columns`."""
         return SequenceBatch._make(
             tuple(columns[f"{field}_{index}"] for index in range(len(value)))
             if isinstance(value, tuple)
@@ -47,17 +47,17 @@ class SequenceBatch(NamedTuple):
         )
 
     def as_arrays(self) -> "SequenceBatch":
-        """With NumPy arrays in place of tensors, whose memory they share."""
+        """Returns the batch with NumPy arrays in place of tensors, sharing their memory."""
         return self.with_columns({name: np.asarray(each) for name, each in self.columns().items()})
 
     def to_rows(self) -> np.ndarray:
-        """All the bytes of each environment, [B, bytes]."""
+        """Returns uint8 [B, bytes], in which each row holds all of one environment's data."""
         by_env = (column.swapaxes(0, 1) for column in self.as_arrays().columns().values())
         rows = (np.ascontiguousarray(each).reshape(len(each), -1) for each in by_env)
         return np.concatenate([row.view(np.uint8) for row in rows], axis=1)
 
     def from_rows(self, rows: np.ndarray) -> "SequenceBatch":
-        """A sequence like this one, of any number of environments: the inverse of `to_rows`."""
+        """Returns `rows` [N, bytes] as a batch like this one, [T, N, ...]. Inverts `to_rows`."""
         columns, start = {}, 0
         for name, column in self.columns().items():
             one = column[:, 0]
@@ -68,7 +68,7 @@ class SequenceBatch(NamedTuple):
 
     @classmethod
     def join(cls, parts: list["SequenceBatch"]) -> "SequenceBatch":
-        """The environments of all `parts` side by side."""
+        """Concatenates `parts` along the environment axis B."""
         columns = [part.columns() for part in parts]
         joined = {name: np.concatenate([c[name] for c in columns], axis=1) for name in columns[0]}
         return parts[0].with_columns(joined)
@@ -77,7 +77,7 @@ class SequenceBatch(NamedTuple):
 def empty_sequence(
     spaces: Spaces, state_spec: Iterable[Any], length: int, num_envs: int
 ) -> SequenceBatch:
-    """A sequence of zeros. It also serves as the description of shapes and types."""
+    """Returns a batch of zeros [length, num_envs, ...], which also describes shapes and dtypes."""
 
     def zeros(shape: Iterable[int] = (), dtype: Any = np.float32, steps: int = length) -> Any:
         return np.zeros((steps, num_envs, *shape), dtype)

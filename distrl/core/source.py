@@ -20,14 +20,14 @@ class Collected(NamedTuple):
     # Statistics of the observations, in parts. If there are none, the learner computes them.
     observations: tuple[Moments, ...] = ()
     actors: tuple[str, ...] = ()  # The name of the actor that collected each shard.
-    unrepeatable: tuple[str, ...] = ()  # Why the same command might have given other data.
+    unrepeatable: tuple[str, ...] = ()  # Reasons why the round may not be exactly repeatable.
 
 
 class Source(abc.ABC):
-    """Actors are the usual source. An algorithm names another in its `DataSpec`.
+    """Supplies the learner's data. Actors are the usual source, and a `DataSpec` can name another.
 
-    For a run to repeat, a round must depend only on the settings, on the `TrainState` that `next`
-    is given, and on what `save` returned.
+    For a run to be repeatable, a round must depend only on the settings, on the `TrainState` that
+    `next` is given, and on what `save` returned.
     """
 
     def __init__(self, config: Config, example: SequenceBatch) -> None:
@@ -39,14 +39,14 @@ class Source(abc.ABC):
         """Returns the round that follows `state.iteration` finished ones, waiting if it must."""
 
     def publish(self, state: TrainState) -> None:  # noqa: B027 - Optional.
-        """Is offered the new weights, `state.policy`, after each iteration."""
+        """Receives the new weights, in `state.policy`, after each iteration."""
 
     def save(self) -> Arrays:
         """Returns what a checkpoint must hold for the next round. The arrays must not change."""
         return {}
 
     def restore(self, saved: Arrays) -> None:  # noqa: B027 - Optional.
-        """Takes back what `save` returned, when a run resumes."""
+        """Restores what `save` returned, when a run resumes."""
 
     def shards_by_actor(self) -> dict[str, int]:
         """Returns the number of shards that each actor has, for `distrl status`."""

@@ -1,4 +1,4 @@
-"""Spaces as named arrays, for checkpoints and for learners that make no environment."""
+"""Stores spaces as named arrays, for checkpoints and for learners that make no environment."""
 
 import json
 
@@ -11,6 +11,7 @@ _HEADER = "header"
 
 
 def encode(spaces: Spaces) -> Arrays:
+    """Returns the bounds of each leaf, and a JSON header with the structure and the readings."""
     header: dict[str, object] = {"readings": spaces.readings}
     arrays = {}
     for root, space in (("observation", spaces.observation), ("action", spaces.action)):
@@ -22,6 +23,7 @@ def encode(spaces: Spaces) -> Arrays:
 
 
 def decode(arrays: Arrays) -> Spaces:
+    """Returns the spaces in `arrays`. `previous_action` and `previous_reward` are not stored."""
     header = json.loads(arrays[_HEADER].tobytes())
 
     def space[S: Space](kind: type[S], root: str) -> S:

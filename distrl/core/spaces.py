@@ -21,16 +21,16 @@ _WIDEST_RANGE = 1e6
 
 
 class Reading(NamedTuple):
-    """How networks take a Box that float32 or its declared bounds would misrepresent.
+    """How networks read a Box whose values float32, or its declared bounds, would misrepresent.
 
-    Inside distrl its values are (value - origin) / unit. Both are numbers or nested lists. An
-    image of uint8 has no origin, and is divided by its unit only in the network.
+    Inside distrl, a value becomes (value - origin) / unit. The origin and the unit are numbers or
+    nested lists. A uint8 image has no origin, and is divided by its unit only in the network.
     """
 
     origin: Any = None
     unit: Any = None
-    # Of an observation: the axes of an image's height and width, or none for plain numbers.
-    # None leaves it to the type and shape.
+    # For an observation: the axes of an image's height and width, or () if it is not an image.
+    # With None, the dtype and the shape decide.
     image_axes: tuple[int, ...] | None = None
 
 
@@ -39,26 +39,31 @@ type Readings = dict[str, Reading]  # By the leaves' `names`.
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Leaf:
-    """Arrays between two inclusive bounds, which give the shape and the environment's own dtype."""
+    """A space of arrays between two inclusive bounds.
+
+    The bounds have the arrays' shape and the environment's own dtype.
+    """
 
     low: np.ndarray
     high: np.ndarray
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of one value, without a batch axis."""
         return self.low.shape
 
     @property
     def size(self) -> int:
+        """The number of elements in one value."""
         return self.low.size
 
     @property
     def dtype(self) -> np.dtype:
-        """The type that observations have in sequences."""
+        """The dtype that this leaf's values have in a `SequenceBatch`."""
         return np.dtype(np.uint8 if self.low.dtype == np.uint8 else np.float32)
 
     def read(self, values: np.ndarray) -> np.ndarray:
-        """The environment's values [..., *shape], as sequences hold them."""
+        """Converts the environment's values [..., *shape] to what a `SequenceBatch` holds."""
         return values.astype(self.dtype, copy=False)
 
     def __str__(self) -> str:
@@ -77,19 +82,19 @@ class Leaf:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Box(Leaf):
-    """Quantities."""
+    """A leaf of numeric quantities, like gymnasium's Box."""
 
     reading: Reading = dataclasses.field(default_factory=Reading)
 
     @functools.cached_property
     def conversion(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """The origin and the unit of its reading in float64, or None if it is taken as it is."""
+        """The origin and the unit of `reading` in float64, or None if values are not converted."""
         origin, unit, _ = self.reading
         return None if origin is None else (np.array(origin, float), np.array(unit or 1, float))
 
     @property
     def needs_float64(self) -> bool:
-        """Whether rounding the environment's values to float32 would lose what they tell."""
+        """Whether rounding the values to float32 before the conversion would lose information."""
         if self.conversion is None or np.can_cast(self.low.dtype, np.float32):
             return False
         origin, unit = self.conversion
@@ -102,12 +107,15 @@ class Box(Leaf):
 
     @property
     def bounded(self) -> np.ndarray:
-        """Where the bounds say something about scale. Very wide ones stand in for infinity."""
+        """Flags for the elements whose bounds give a scale. Very wide bounds count as infinite."""
         return self.high / 2 - self.low / 2 < _WIDEST_RANGE / 2
 
     @property
     def scale(self) -> tuple[np.ndarray, np.ndarray]:
-        """The centre and half the range. Where there is none: the value nearest to 0, and 1."""
+        """Each element's centre and half its range, as float32.
+
+        An element with no usable range gets the allowed value nearest to 0, and 1.
+        """
         spans, nearest_zero = self.bounded & (self.low < self.high), np.clip(0, self.low, self.high)
         low = np.where(spans, self.low, nearest_zero - 1)
         high = np.where(spans, self.high, nearest_zero + 1)
@@ -115,7 +123,10 @@ class Box(Leaf):
 
 
 class Discrete(Leaf):
-    """Choices. Gymnasium's Discrete has the shape (); MultiDiscrete and MultiBinary have others."""
+    """A leaf in which each element is a choice among consecutive integers.
+
+    Gymnasium's Discrete has the shape (). MultiDiscrete and MultiBinary have other shapes.
+    """
 
     @property
     def dtype(self) -> np.dtype:
@@ -123,7 +134,7 @@ class Discrete(Leaf):
 
     @property
     def options(self) -> np.ndarray:
-        """How many each choice has, [size]."""
+        """The number of options of each choice, [size]."""
         return np.ravel(self.high.astype(np.int64) - self.low + 1)
 
 
@@ -135,14 +146,16 @@ class Space:
 
     @functools.cached_property
     def paths(self) -> tuple[Path, ...]:
+        """For each leaf, the keys and indices that lead to it."""
         return tuple(_paths(self.structure))
 
     @functools.cached_property
     def leaves(self) -> tuple[Leaf, ...]:
+        """The leaves, in the order that `flatten` uses."""
         return self.flatten(self.structure)
 
     def flatten(self, value: Any) -> tuple[Any, ...]:
-        """The leaves of a value with this structure. Raises `LookupError` if one is missing."""
+        """Returns the leaves of a value of this structure. A missing one raises `LookupError`."""
         leaves = []
         for path in self.paths:
             part = value
@@ -152,6 +165,7 @@ class Space:
         return tuple(leaves)
 
     def unflatten(self, leaves: Iterable[Any]) -> Any:
+        """Returns `leaves` nested in this structure. The inverse of `flatten`."""
         return _fill(self.structure, iter(leaves))
 
     @property
@@ -161,9 +175,11 @@ class Space:
 
     @classmethod
     def from_outline(cls, outline: str, leaves: Iterable[Leaf]) -> Self:
+        """Returns the space that has the structure `outline` and these leaves."""
         return cls(_fill(ast.literal_eval(outline), iter(leaves)))
 
     def with_readings(self, root: str, readings: Readings) -> Self:
+        """Returns a copy in which each Box has the reading under its name, or else the default."""
         leaves = (
             copy.replace(leaf, reading=readings.get(name, Reading()))
             if isinstance(leaf, Box)
@@ -173,7 +189,7 @@ class Space:
         return type(self)(self.unflatten(leaves))
 
     def names(self, root: str) -> list[str]:
-        """A name for each leaf, such as `observation/arm/0`."""
+        """Returns a name for each leaf that starts with `root`, such as `observation/arm/0`."""
         return ["/".join(map(str, (root, *path))) for path in self.paths]
 
     def __str__(self) -> str:
@@ -181,11 +197,14 @@ class Space:
 
 
 class ActionSpace(Space):
-    """A flat action is a float32 vector: every Box's numbers, then every choice, counted from 0."""
+    """A space whose actions are flattened to float32 vectors [A].
+
+    A flat action holds the numbers of every Box, and then every discrete choice, counted from 0.
+    """
 
     @functools.cached_property
     def bounds(self) -> Box:
-        """Of a flat action's numbers, [num_numbers]."""
+        """The bounds of the Box part of a flat action, [num_numbers]."""
         boxes = [leaf for leaf in self.leaves if isinstance(leaf, Box)]
         ends = [
             (box.read(box.low), box.read(box.high)) if box.conversion else (box.low, box.high)
@@ -195,12 +214,13 @@ class ActionSpace(Space):
 
     @functools.cached_property
     def options(self) -> np.ndarray:
-        """How many each choice has, [num_choices]."""
+        """The number of options of each discrete choice, [num_choices]."""
         parts = (leaf.options for leaf in self.leaves if isinstance(leaf, Discrete))
         return _joined(parts).astype(np.int64)
 
     @property
     def width(self) -> int:
+        """A, the length of a flat action."""
         return self.bounds.size + len(self.options)
 
     @functools.cached_property
@@ -214,7 +234,7 @@ class ActionSpace(Space):
         return tuple(columns)
 
     def for_env(self, action: np.ndarray) -> Leaves:
-        """The nearest actions that the environment accepts, from flat actions [B, width]."""
+        """Converts flat actions [B, A] to the nearest ones that the environment accepts."""
         leaves = []
         for leaf, columns in zip(self.leaves, self.columns, strict=True):
             part, dtype = action[:, columns].reshape(len(action), *leaf.shape), leaf.low.dtype
@@ -231,9 +251,11 @@ class ActionSpace(Space):
 
 @dataclasses.dataclass(frozen=True)
 class Spaces:
+    """An environment's observation and action spaces, and the policy's inputs that follow."""
+
     observation: Space
     action: ActionSpace
-    # Whether the policy also sees what led to each observation.
+    # Whether the policy also sees the action and the reward that came before each observation.
     previous_action: bool = False
     previous_reward: bool = False
 
@@ -245,12 +267,13 @@ class Spaces:
 
     @property
     def readings(self) -> Readings:
+        """The reading of each Box that does not have the default one, by the leaf's name."""
         names = (*self.observation.names("observation"), *self.action.names("action"))
         pairs = zip(names, (*self.observation.leaves, *self.action.leaves), strict=True)
         return {n: x.reading for n, x in pairs if isinstance(x, Box) and x.reading != Reading()}
 
     def with_readings(self, readings: Mapping[str, Iterable[Any]]) -> "Spaces":
-        """Takes `Readings`, also after a trip through JSON."""
+        """Returns a copy with these `Readings`, which may be plain lists from JSON."""
         typed = {name: Reading(*fields) for name, fields in readings.items()}
         return copy.replace(
             self,
@@ -259,12 +282,12 @@ class Spaces:
         )
 
     def feedback(self, action: Iterable[Any], reward: Any) -> tuple[Any, ...]:
-        """The inputs that follow the observation's, from the leaves of an action and its reward."""
+        """Returns the policy's extra inputs: the action's leaves and the reward, if enabled."""
         return (*action,) * self.previous_action + (reward,) * self.previous_reward
 
     @functools.cached_property
     def no_action(self) -> Leaves:
-        """The previous action at the start of an episode: zero, and none of the options."""
+        """The previous action at the start of an episode: zeros, and no valid discrete option."""
         return tuple(
             np.asarray(leaf.low.astype(np.int64) - 1, leaf.dtype)
             if isinstance(leaf, Discrete)
@@ -274,17 +297,17 @@ class Spaces:
 
     @property
     def mask(self) -> int | None:
-        """Which leaf of an observation says what is legal, if one does."""
+        """The index of the observation leaf that holds the action mask, or None."""
         paths = self.observation.paths
         return paths.index((MASK,)) if (MASK,) in paths and len(self.action.options) else None
 
     def __str__(self) -> str:
-        """Equal exactly when the spaces are, so that roles can compare theirs."""
+        """Returns text that is equal exactly when the spaces are, so roles can compare theirs."""
         return f"observations {self.observation}, actions {self.action}"
 
 
 def in_order(keys: Iterable[Any]) -> list[Any]:
-    """Sorted, also where some keys are numbers and others text."""
+    """Returns the keys sorted, even if they mix numbers, tuples and strings."""
     return sorted(keys, key=lambda key: (isinstance(key, str), isinstance(key, tuple), key))
 
 

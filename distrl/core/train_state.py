@@ -1,4 +1,4 @@
-"""All that a run has become after some iteration, which is what a checkpoint holds."""
+"""Defines `TrainState`, the state of a run after an iteration, which a checkpoint holds."""
 
 import copy
 import dataclasses
@@ -12,23 +12,26 @@ from distrl.ops.moments import Moments
 
 
 def sha256(arrays: Arrays) -> bytes:
-    """Of their bytes, in order of name."""
+    """Returns the SHA-256 digest of the arrays' bytes, taken in order of name."""
     return hashlib.sha256(b"".join(arrays[name].tobytes() for name in sorted(arrays))).digest()
 
 
 @dataclasses.dataclass(frozen=True)
 class TrainState:
-    """Never changed once made, so any thread may save it while training goes on."""
+    """Everything that a run needs to continue after an iteration.
 
-    variables: Arrays  # The algorithm's: networks, optimizer, normalizers.
-    policies: dict[int, Arrays]  # By version: those that rounds still to come are collected with.
+    It is never modified, so any thread may save it while training goes on.
+    """
+
+    variables: Arrays  # The algorithm's variables: networks, optimizers and normalizers.
+    policies: dict[int, Arrays]  # The weights that future rounds will collect with, by version.
     shards: list[Arrays]  # Each shard's state after its last trained round; empty if it has none.
-    observations: Moments
-    # [N, 3]: the return, length and environment of each one's last few episodes, oldest first.
+    observations: Moments  # The statistics of all observations so far.
+    # [N, 3]: the return, length and environment of each environment's last episodes, oldest first.
     recent_episodes: np.ndarray
-    recent_info: Arrays  # Each [N]: an `info` entry at the ends of those, or NaN.
+    recent_info: Arrays  # Each [N]: an `info` entry at the end of each recent episode, or NaN.
     fixed_settings: dict[str, str]
-    platform: str  # What the run began on.
+    platform: str  # Describes the platform that the run began on.
     buffer: Arrays = dataclasses.field(default_factory=dict)  # From `Buffer.save`.
     source: Arrays = dataclasses.field(default_factory=dict)  # From `Source.save`.
     spaces: Arrays = dataclasses.field(default_factory=dict)  # See `core.space_codec`.
@@ -37,13 +40,14 @@ class TrainState:
     iteration: int = 0
     env_steps: int = 0
     train_steps: int = 0
-    new_train_steps: int = 0  # Of those, in the last iteration.
-    rows_added: int = 0  # To the replay log, since the run began.
+    new_train_steps: int = 0  # The train steps that the last iteration took.
+    rows_added: int = 0  # The rows added to the replay log since the run began.
     wall_secs: float = 0.0
-    # Why the same command might give other weights. Empty if it would not.
+    # Reasons why the same command might give other weights. Empty if the run is exactly repeatable.
     unrepeatable: tuple[str, ...] = ()
 
     def unrepeatable_because(self, reason: str) -> "TrainState":
+        """Returns the state with `reason` in `unrepeatable`, listed once."""
         if reason in self.unrepeatable:
             return self
         return copy.replace(self, unrepeatable=(*self.unrepeatable, reason))
@@ -55,9 +59,10 @@ class TrainState:
 
     @property
     def policy(self) -> Arrays:
+        """The values of the newest policy's variables, by name."""
         return self.policies[self.iteration]
 
     @property
     def weights_sha256(self) -> str:
-        """Of the policy's variables, normalizer included."""
+        """The hex digest of the newest policy's variables, including its normalizer's."""
         return sha256(self.policy).hex()
