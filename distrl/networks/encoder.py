@@ -1,4 +1,4 @@
-"""From raw observations to what networks take. Nothing here is trained."""
+"""Turns raw observations into network inputs. Nothing here is trained by gradient descent."""
 
 from typing import NamedTuple
 
@@ -11,24 +11,26 @@ from distrl.core.spaces import ActionSpace, Box, Discrete, Leaf, Spaces
 from distrl.errors import FatalError
 from distrl.ops.moments import Moments
 
-_LIMIT = 10.0  # In standard deviations.
-# A spread is rounding, and no signal, below this share of the mean or below this value.
+_LIMIT = 10.0  # Normalized inputs are clipped at this many standard deviations.
+# A standard deviation up to _ROUNDING * |mean| + _LEAST_SPREAD counts as rounding error.
 _ROUNDING, _LEAST_SPREAD = 2.0**-23, 1e-13
-_SMALLEST_IMAGE = 5  # Pixels a side.
+_SMALLEST_IMAGE = 5  # In pixels per side.
 
 
 class Features(NamedTuple):
-    # One for each of `Spaces.inputs`: a vector [N, width], or an image [N, height, width, channels]
-    # still in its own type. Stacked frames lie along the last axis, oldest first.
+    """N encoded observations, ready for a network."""
+
+    # One tensor for each of `Spaces.inputs`: a vector [N, width], or an image
+    # [N, height, width, channels] in its raw dtype. Frames stack on the last axis, oldest first.
     parts: tuple[tf.Tensor, ...]
-    legal: tuple[tf.Tensor, ...]  # The action mask [N, options], or nothing.
+    legal: tuple[tf.Tensor, ...]  # The action mask [N, options], or an empty tuple.
 
 
 class Encoder:
-    """Normalizes numbers, makes choices one-hot, and stacks frames.
+    """Normalizes continuous inputs, one-hot encodes discrete inputs, and stacks frames.
 
-    Until it is given statistics, it changes numbers only by clipping them. A number that has never
-    varied is read as 0, since nothing says what scale it has.
+    Until `assign` gives it statistics, the encoder only clips continuous inputs. After that, an
+    input that has never varied is encoded as 0, because its scale is unknown.
     """
 
     def __init__(self, spaces: Spaces, config: ModelConfig) -> None:
@@ -56,16 +58,21 @@ class Encoder:
         self._heeded = self._first_numbers(config.observation_cutoff)
 
         frames = [self._frame_spec(index) for index in range(len(self._inputs))]
-        self.specs = tuple(_repeated(spec, self._frames) for spec in frames)  # Of `Features.parts`.
+        # These describe `Features.parts`, without the batch axis.
+        self.specs = tuple(_repeated(spec, self._frames) for spec in frames)
         earlier = self._frames - 1
-        kept = [*frames, tf.TensorSpec([1])]  # The last says whether a frame is of this episode.
+        kept = [*frames, tf.TensorSpec([1])]  # The last part flags the frames of this episode.
         self.state_spec = tuple(_repeated(spec, earlier) for spec in kept) if earlier else ()
 
     def __call__(self, observation: tuple[tf.Tensor, ...], state: State) -> tuple[Features, State]:
-        """Takes `Spaces.inputs`, each [N, ...], and the frames before them."""
+        """Returns the features of `observation`, and the state for the next step.
+
+        `observation` has one tensor [N, ...] for each of `Spaces.inputs`. `state` holds the earlier
+        frames, and is empty without frame stacking.
+        """
         parts = [self._frame(observation, index) for index in range(len(self._inputs))]
         seen = None
-        if state:  # It holds raw numbers, which stay right when the statistics change.
+        if state:  # The state holds raw values, which stay valid when the statistics change.
             newest = [*parts, tf.ones_like(state[-1][:, :1])]
             stacked = [tf.concat(pair, axis=-1) for pair in zip(state, newest, strict=True)]
             state = tuple(s[..., new.shape[-1] :] for s, new in zip(stacked, newest, strict=True))
@@ -79,7 +86,10 @@ class Encoder:
         return Features(tuple(parts), legal), state
 
     def as_floats(self, features: Features) -> list[tf.Tensor]:
-        """The parts, with images brought between 0 and 1 unless their reading has done that."""
+        """Returns `features.parts` as float32, with integer images scaled to [0, 1].
+
+        Images of floats, and images that a `Reading` has already converted, keep their values.
+        """
         parts = list(features.parts)
         for index in self.images:
             leaf = self._inputs[index]
@@ -90,7 +100,7 @@ class Encoder:
         return parts
 
     def assign(self, moments: Moments) -> None:
-        """Takes the statistics of the `normalized` inputs, flattened and joined."""
+        """Sets the normalizer from the moments of the `normalized` inputs, flattened and joined."""
         if self.normalized:
             spread = np.sqrt(moments.squared_deviations / max(moments.size, 1))
             varies = spread > _ROUNDING * abs(moments.mean) + _LEAST_SPREAD
@@ -99,7 +109,7 @@ class Encoder:
                 variable.assign(value.astype(np.float32), read_value=False)
 
     def _first_numbers(self, cutoff: int | None) -> np.ndarray | None:
-        """1 for each normalized number that the network is to see, and 0 for the others."""
+        """Returns a mask over the normalized numbers: 0 where `cutoff` hides one, and else 1."""
         if cutoff is None:
             return None
         observation = self.spaces.observation
@@ -125,7 +135,10 @@ class Encoder:
         return self._flat(observation, index)
 
     def _normalize(self, parts: list[tf.Tensor], seen: tf.Tensor | None) -> list[tf.Tensor]:
-        """With stacked frames, `seen` [N, frames] is 0 for those from before the episode."""
+        """Standardizes and clips `parts`, each [N, frames * width].
+
+        With stacked frames, `seen` [N, frames] is 0 for frames from before the episode began.
+        """
         if seen is not None:
             parts = [tf.reshape(p, [-1, self._frames, p.shape[1] // self._frames]) for p in parts]
         numbers = (tf.concat(parts, axis=-1) - self._mean) * self._scale
@@ -150,7 +163,10 @@ class Encoder:
 
 
 def action_features(space: ActionSpace, action: tf.Tensor) -> tf.Tensor:
-    """Flat actions [N, A] as a network's input: numbers near -1 to 1, and choices one-hot."""
+    """Encodes flat actions [N, A] as network inputs [N, width].
+
+    Continuous actions are scaled so that their bounds are -1 and 1. Discrete actions are one-hot.
+    """
     centre, half_range = space.bounds.scale
     numbers, choices = tf.split(action, [space.bounds.size, -1], axis=1)
     leaf = Discrete(np.zeros_like(space.options), space.options - 1)
@@ -159,7 +175,10 @@ def action_features(space: ActionSpace, action: tf.Tensor) -> tf.Tensor:
 
 
 def image_axes(leaf: Leaf, network: str | None) -> tuple[int, ...]:
-    """The axes of an image's height and width, or none. Without a reading, its type decides."""
+    """Returns the axes of an image's height and width, or () if `leaf` is not an image.
+
+    The leaf's `Reading` decides if it can. Otherwise the shape, dtype and `network` setting decide.
+    """
     if not isinstance(leaf, Box):
         return ()
     if leaf.reading.image_axes is not None:
@@ -173,13 +192,16 @@ def image_axes(leaf: Leaf, network: str | None) -> tuple[int, ...]:
 
 
 def image_shape(leaf: Leaf, sides: tuple[int, ...]) -> tuple[int, int, int]:
-    """Height, width and channels. Every other axis, such as one of frames, joins the channels."""
+    """Returns the height, width and channels of an image whose height and width axes are `sides`.
+
+    All other axes, such as an axis of frames, are merged into the channels.
+    """
     height, width = (leaf.shape[axis] for axis in sides)
     return height, width, leaf.size // (height * width)
 
 
 def _one_hot(values: tf.Tensor, leaf: Discrete) -> tf.Tensor:
-    """Each choice's flags, joined. A value out of range sets none."""
+    """Concatenates the one-hot vectors of all choices. A value out of range gives all zeros."""
     values = tf.reshape(values, [-1, leaf.size])
     owners = np.repeat(np.arange(leaf.size), leaf.options)
     options = np.arange(len(owners)) - (np.cumsum(leaf.options) - leaf.options)[owners]

@@ -1,4 +1,4 @@
-"""Dense and convolutional layers, and their first weights."""
+"""Dense and convolutional layers, and the initialization of their weights."""
 
 import contextvars
 import dataclasses
@@ -15,7 +15,7 @@ from distrl.core.randomness import Purpose, generator
 
 HIDDEN_GAIN = math.sqrt(2)
 _SMALL_GAIN = 0.6
-# Is told the bytes of each kernel before it is drawn, and may refuse it by raising.
+# This hook gets each kernel's size in bytes before the kernel is drawn, and may raise to refuse it.
 BEFORE_KERNEL: contextvars.ContextVar[Callable[[int], None]] = contextvars.ContextVar(
     "before_kernel", default=lambda _: None
 )
@@ -23,22 +23,29 @@ BEFORE_KERNEL: contextvars.ContextVar[Callable[[int], None]] = contextvars.Conte
 
 @dataclasses.dataclass(frozen=True)
 class Initializer:
-    """Draws every weight from one generator, so the order in which layers are made matters."""
+    """Draws all initial weights from one generator, so the order of creating layers matters."""
 
     rng: np.random.Generator
     kind: str = "orthogonal"
 
     @classmethod
     def of(cls, config: Config) -> Self:
+        """Returns the initializer for the run's seed and its `--initializer` setting."""
         return cls(generator(config.seed, Purpose.WEIGHTS), config.model.initializer)
 
     @property
     def dense_gain(self) -> float:
-        """Small weights start a network off all but linear, which generalizes from less data."""
+        """The gain of hidden dense layers.
+
+        With `small_orthogonal` a network starts out almost linear, and generalizes from less data.
+        """
         return _SMALL_GAIN if self.kind == "small_orthogonal" else HIDDEN_GAIN
 
     def kernel(self, name: str, shape: tuple[int, ...], gain: float = HIDDEN_GAIN) -> tf.Variable:
-        """Kaiming's and LeCun's rules set their own scale, and heed only a gain below 1."""
+        """Returns a new kernel variable of `shape` [..., outputs], scaled by `gain`.
+
+        Kaiming and LeCun initialization set their own scale, so they apply only a gain below 1.
+        """
         BEFORE_KERNEL.get()(4 * math.prod(shape))
         fan_in = math.prod(shape[:-1])
         if self.kind == "kaiming_uniform":
@@ -56,6 +63,8 @@ class Initializer:
 
 
 class Dense:
+    """A linear layer with a bias and no activation."""
+
     def __init__(
         self, name: str, inputs: int, outputs: int, init: Initializer, gain: float = HIDDEN_GAIN
     ) -> None:
@@ -64,12 +73,12 @@ class Dense:
         self.variables = [self.kernel, self.bias]
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
-        """From [N, inputs] to [N, outputs]."""
+        """Maps `features` [N, inputs] to [N, outputs]."""
         return features @ self.kernel + self.bias
 
 
 class MLP:
-    """Dense layers. With an `output_gain` the last is linear; otherwise all are hidden layers."""
+    """A stack of dense layers. The last has no activation if an `output_gain` is given."""
 
     def __init__(
         self,
@@ -79,7 +88,7 @@ class MLP:
         init: Initializer,
         output_gain: float | None = None,
     ) -> None:
-        """`sizes` runs from the input's width to the output's."""
+        """`sizes` lists the width of the input, and then the width of each layer's output."""
         self.width = sizes[-1]
         self._activation = getattr(tf.nn, activation)
         self._hidden = len(sizes) - 1 - (output_gain is not None)
@@ -91,6 +100,7 @@ class MLP:
         self.variables = [variable for layer in self.layers for variable in layer.variables]
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
+        """Maps `features` [N, sizes[0]] to [N, sizes[-1]]."""
         for number, layer in enumerate(self.layers):
             features = layer(features)
             features = self._activation(features) if number < self._hidden else features
@@ -98,14 +108,14 @@ class MLP:
 
 
 class CNN:
-    """The Atari network (Mnih et al., 2015), or a shallower one for images too small for it."""
+    """DQN's Atari network (Mnih et al., 2015), or a shallower one for sides under 36 pixels."""
 
-    # Filters, size and stride of each layer; padding; features.
+    # Each gives the (filters, kernel size, stride) of its layers, the padding and the output width.
     _LARGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1)), "VALID", 512
     _SMALL = ((16, 3, 1), (32, 3, 2)), "SAME", 128
 
     def __init__(self, name: str, shape: tuple[int, ...], init: Initializer) -> None:
-        """`shape` is height, width and channels."""
+        """`shape` is one image's height, width and channels."""
         *sides, channels = shape
         layers, self._padding, self.width = self._LARGE if min(sides) >= 36 else self._SMALL
         self._layers = []
@@ -119,7 +129,7 @@ class CNN:
         self.variables = [v for *pair, _ in self._layers for v in pair] + self._dense.variables
 
     def __call__(self, image: tf.Tensor) -> tf.Tensor:
-        """From [N, height, width, channels] to [N, features]."""
+        """Maps `image` [N, height, width, channels] to features [N, self.width]."""
         for kernel, bias, stride in self._layers:
             convolved = tf.nn.conv2d(image, kernel, stride, self._padding)
             image = tf.nn.relu(tf.nn.bias_add(convolved, bias))

@@ -1,8 +1,12 @@
-"""Networks that remember: the same code acts one step at a time and trains on sequences.
+"""LSTM and Transformer layers that act one step at a time and train on whole sequences.
 
-Each is called on features [B x T, width], the steps of a sequence side by side. `ended` [B, T]
-says after which steps an episode ends, so that nothing is remembered across; None stands for a
-single step. The state returned is that after the last step, not yet cleared.
+Each layer is called with `features` [B * T, inputs], in which the T steps of a sequence are
+adjacent, and with the `state` before the first step, each part [B, ...]. `ended` [B, T] is True
+where an episode ends after that step, so that no memory crosses into the next episode. `ended=None`
+means a single step.
+
+The call returns the outputs [B * T, width] and the state after the last step. The caller must clear
+that state where the last step ended an episode.
 """
 
 import math
@@ -18,7 +22,7 @@ from distrl.ops.loops import map_structure, merged, scan
 
 
 class LSTM:
-    """Hochreiter and Schmidhuber, 1997. One layer."""
+    """One LSTM layer (Hochreiter and Schmidhuber, 1997). Its state is the output and the cell."""
 
     def __init__(self, name: str, inputs: int, config: ModelConfig, init: Initializer) -> None:
         self.width = config.memory_size
@@ -43,7 +47,7 @@ class LSTM:
 
 def _lstm_cell(gates: tf.Tensor, cell: tf.Tensor) -> State:
     write, forget, read, content = tf.split(gates, 4, axis=-1)
-    # The 1 makes a new network remember (Jozefowicz et al., 2015).
+    # A forget bias of 1 makes an untrained network keep its cell (Jozefowicz et al., 2015).
     cell = tf.sigmoid(forget + 1) * cell + tf.sigmoid(write) * tf.tanh(content)
     return tf.sigmoid(read) * tf.tanh(cell), cell
 
@@ -51,10 +55,13 @@ def _lstm_cell(gates: tf.Tensor, cell: tf.Tensor) -> State:
 def _lstm_over(
     driven: tf.Tensor, recurrent: tf.Tensor, keep: tf.Tensor, start: State
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The outputs [T, B, width] and the last cell. No gradient goes through that, or to `start`.
+    """Unrolls the LSTM, and returns the outputs [T, B, width] and the last cell [B, width].
 
-    The backward pass is written out so that the recurrent kernel is transposed once, and its
-    gradient is one product. TensorFlow's own does both at every step, and takes thrice as long.
+    `driven` [T, B, 4 * width] is the input's contribution to the gates, and `keep` [T, B, 1] is 0
+    where the state is reset before a step. No gradient flows through the last cell or to `start`.
+
+    The backward pass is written by hand so that the recurrent kernel is transposed once, and its
+    gradient is one product. Autodiff does both at every step, and takes three times as long.
     """
     steps = driven.shape[0]
 
@@ -91,10 +98,10 @@ def _lstm_over(
 
 
 class Transformer:
-    """One pre-norm block, attending to the present and to a fixed number of earlier steps.
+    """One pre-norm Transformer block that attends to this step and `memory_length` earlier ones.
 
-    Its state is their keys and values, and flags for those that belong to the episode. Positions
-    enter as a learned bias for each distance.
+    The state holds the keys and values of the earlier steps, and flags for the steps that belong to
+    the current episode. Positions are encoded as a learned attention bias for each distance.
     """
 
     def __init__(self, name: str, inputs: int, config: ModelConfig, init: Initializer) -> None:
@@ -106,7 +113,7 @@ class Transformer:
         self._project = Dense(f"{name}/project", width, 3 * width, init, gain=1.0)
         self._mix = Dense(f"{name}/mix", width, width, init, gain=1.0)
         self._mlp = MLP(f"{name}/mlp", [width, 2 * width, width], "relu", init, output_gain=0.1)
-        # Some heads start out looking at the recent past, and the last at all of it alike.
+        # At first, the earlier heads favour recent steps, and the last head favours no distance.
         slopes = np.linspace(1, 0, self._heads + 1)[1:] ** 2
         self._bias = tf.Variable(
             -np.outer(slopes, np.arange(self._span + 1)).astype(np.float32),
@@ -125,7 +132,7 @@ class Transformer:
         queries, fresh = tf.split(projected, [self.width, 2 * self.width], axis=-1)
         remembered = tf.concat([remembered, fresh], axis=1)
 
-        # Episodes are numbered within the sequence. Empty places in the memory belong to none.
+        # Episodes are numbered within the sequence. Empty memory slots get the number -1.
         if ended is None:
             episodes = tf.zeros_like(filled[:, :1])
         else:
@@ -138,7 +145,11 @@ class Transformer:
         return _normalize(stream), state
 
     def _attend(self, queries: tf.Tensor, remembered: tf.Tensor, related: tf.Tensor) -> tf.Tensor:
-        """`queries` [B, T, width] may read `remembered` [B, S, ...] where `related` [B, T, S]."""
+        """Returns the output [B * T, width] of multi-head attention for `queries` [B, T, width].
+
+        `remembered` [B, S, 2 * width] holds the keys and values of S steps. A query attends only to
+        steps within its span for which `related` [B, T, S] is True.
+        """
         steps, places, depth = queries.shape[1], remembered.shape[1], self.width // self._heads
         queries, keys, values = (
             tf.transpose(tf.reshape(each, [-1, each.shape[1], self._heads, depth]), [0, 2, 1, 3])

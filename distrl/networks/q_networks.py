@@ -1,4 +1,4 @@
-"""Networks that value actions."""
+"""Networks that estimate action values, for discrete and for continuous actions."""
 
 import tensorflow as tf
 
@@ -9,7 +9,11 @@ from distrl.networks.trunk import Trunk
 
 
 class QNetwork:
-    """Gives some numbers, its atoms, for each option of one choice."""
+    """A Q-network for one discrete action, with `atoms` outputs for each option.
+
+    The atoms are one Q-value, or the logits or quantiles of a distribution over returns. With
+    `dueling`, the output is value + advantage - mean(advantage) (Wang et al., 2016).
+    """
 
     def __init__(
         self,
@@ -27,7 +31,7 @@ class QNetwork:
         self.variables = [*self._trunk.variables, *self._head.variables]
 
     def __call__(self, features: Features) -> tf.Tensor:
-        """[N, options, atoms]."""
+        """Returns the atoms [N, options, atoms] for the `features` of N observations."""
         outputs = tf.reshape(self._head(self._trunk(features)[0]), [-1, *self._shape])
         if not self._dueling:
             return outputs
@@ -36,7 +40,7 @@ class QNetwork:
 
 
 class Critics:
-    """Several estimates of the value of an action between -1 and 1."""
+    """`count` Q-networks for continuous actions, as separate heads on one shared trunk."""
 
     def __init__(
         self, name: str, encoder: Encoder, config: ModelConfig, init: Initializer, count: int
@@ -47,6 +51,6 @@ class Critics:
         self.variables = self._trunk.variables + [v for head in self._heads for v in head.variables]
 
     def __call__(self, features: Features, action: tf.Tensor) -> list[tf.Tensor]:
-        """Each [N]."""
+        """Returns each critic's Q-values [N] for `action` [N, A], which is scaled to [-1, 1]."""
         inputs = tf.concat([self._trunk(features)[0], action], axis=1)
         return [head(inputs)[:, 0] for head in self._heads]

@@ -1,4 +1,4 @@
-"""A copy of a network that follows it slowly."""
+"""Target networks, which give temporal-difference learning a slowly changing target."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,12 +9,14 @@ from distrl.ops.variables import is_trained, update
 
 
 class TargetNetwork:
+    """Holds a copy of a `source` network in `network`, and moves it slowly toward the source."""
+
     def __init__(
         self, name: str, source: Any, make: Callable[[str], Any], tau: float, period: int
     ) -> None:
-        """`make` builds a network like `source` under a name. Both list their `variables`.
+        """`make(name)` builds a network shaped like `source`. Both must list their `variables`.
 
-        On every `period`-th call of `update`, it moves the share `tau` of the way to `source`.
+        Every `period`-th call of `update` sets target += tau * (source - target).
         """
         self.network = make(name)
         self._pairs = list(zip(self.network.variables, source.variables, strict=True))
@@ -25,7 +27,7 @@ class TargetNetwork:
         self.variables = [*self.network.variables, self._waited]
 
     def update(self) -> None:
-        """Call after each update of the source."""
+        """Moves the copy on every `period`-th call. Call it after training `source`."""
         tau = self._tau
         if self._period > 1:
             due = self._waited + 1 >= self._period

@@ -1,4 +1,7 @@
-"""The first trained part of a network: from the parts of an observation to one vector."""
+"""Torsos: the first trained part of a network, which maps an observation to one vector.
+
+A torso is called with the tensors [N, ...] of `Encoder.as_floats`, and returns [N, width].
+"""
 
 import contextlib
 import functools
@@ -21,7 +24,7 @@ _SEED_STATE = "seed_generator_state"  # Keras' name for the variable of a layer 
 
 
 class DefaultTorso:
-    """Gives each image a CNN, and joins their features with the other parts."""
+    """Passes each image through its own CNN, and concatenates the results with the other inputs."""
 
     def __init__(self, name: str, encoder: Encoder, init: Initializer) -> None:
         shapes = [tuple(spec.shape) for spec in encoder.specs]
@@ -37,9 +40,9 @@ class DefaultTorso:
 
 
 class KerasTorso:
-    """The user's own layer, called on the observation in its own structure.
+    """Wraps the user's Keras layer, which gets the observation in its original nested structure.
 
-    The previous action and reward, if there are any, pass it by.
+    The previous action and reward, if they are inputs, bypass the layer and join its output.
     """
 
     def __init__(self, name: str, encoder: Encoder, init: Initializer, path: str) -> None:
@@ -72,7 +75,7 @@ class KerasTorso:
         with _blaming(flag):
             seeds = [(v, v.numpy()) for v in self._layer.variables if v.name == _SEED_STATE]
             varies = bool(seeds) and not np.array_equal(example, self(parts), equal_nan=True)
-            if seeds:  # Recurrent layers advance theirs even when they drop nothing.
+            if seeds:  # Recurrent layers advance their seed state even without dropout.
                 self._scope = functools.partial(keras.StatelessScope, seeds)
             traced = tf.function(lambda: self(parts), autograph=False).get_concrete_function()
         if varies or any(_SEED_STATE in variable.name for variable in traced.variables):
@@ -105,6 +108,7 @@ class KerasTorso:
 
 @contextlib.contextmanager
 def _blaming(flag: str) -> Iterator[None]:
+    """Turns any exception in the block into a `FatalError` that names `flag`."""
     try:
         yield
     except Exception as error:
@@ -112,7 +116,7 @@ def _blaming(flag: str) -> Iterator[None]:
 
 
 def _import_keras(flag: str) -> Any:
-    # The variable comes first, since importing Keras fails if its backend is not installed.
+    # KERAS_BACKEND is checked first, since importing Keras fails if its backend is not installed.
     if (backend := os.environ.get("KERAS_BACKEND") or "tensorflow") == "tensorflow":
         import keras
 

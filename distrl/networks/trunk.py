@@ -15,7 +15,10 @@ _USUAL_HEAD = (64, 64)
 
 
 class Trunk:
-    """By default, for vectors, it has no weights and only joins them."""
+    """Maps features to one hidden vector per observation.
+
+    With the default settings and no images, it has no weights and only concatenates its inputs.
+    """
 
     def __init__(self, name: str, encoder: Encoder, config: ModelConfig, init: Initializer) -> None:
         self._encoder, self._config, self._init = encoder, config, init
@@ -38,7 +41,10 @@ class Trunk:
     def __call__(
         self, features: Features, state: State = (), ended: tf.Tensor | None = None
     ) -> tuple[tf.Tensor, State]:
-        """Gives [N, width]. `state` and `ended` are as `networks.memory` describes."""
+        """Returns the hidden vectors [N, width] and the next memory state.
+
+        `distrl.networks.memory` describes `state` and `ended`, and the order of the N steps.
+        """
         hidden = self._dense(self._torso(self._encoder.as_floats(features)))
         before = iter(state)
         after: State = ()
@@ -56,9 +62,10 @@ class Trunk:
         gain: float,
         extra_inputs: int = 0,
     ) -> MLP:
-        """A network to put on top, with the hidden `layers` or else the usual ones.
+        """Builds an MLP that takes the trunk's output and `extra_inputs` more numbers.
 
-        A CNN's features usually need none, unless there are `extra_inputs` for them to meet.
+        `layers` gives the hidden widths, and None means (64, 64). With images, None means no hidden
+        layers, since a CNN needs none unless its features must be combined with `extra_inputs`.
         """
         if layers is None:
             layers = () if self._encoder.images and not extra_inputs else _USUAL_HEAD

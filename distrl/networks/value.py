@@ -1,4 +1,4 @@
-"""A state-value network that learns the same at any scale of reward."""
+"""A state-value network that learns equally well at any scale of reward."""
 
 from collections.abc import Callable
 
@@ -10,17 +10,21 @@ _MIN_STD = 1e-4
 
 
 class ValueNetwork:
-    """Predicts returns in units of their running spread: PopArt (van Hasselt et al., 2016)."""
+    """Predicts returns normalized by their running mean and standard deviation.
+
+    This is PopArt (van Hasselt et al., 2016).
+    """
 
     def __init__(self, network: MLP) -> None:
         self.network = network
-        self.memory = 20  # About how many batches the units are taken over.
+        self.memory = 20  # The running statistics average over about this many batches.
         self._mean = tf.Variable(0.0, name="value/target_mean")
         self._std = tf.Variable(1.0, name="value/target_std")
         self._rate = tf.Variable(1.0, name="value/target_rate")
 
     @property
     def variables(self) -> list[tf.Variable]:
+        """The network's weights, followed by the running statistics."""
         return [*self.network.variables, self._mean, self._std, self._rate]
 
     @property
@@ -29,19 +33,22 @@ class ValueNetwork:
         return self._std.read_value()
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
-        """Values [B] in units of reward, from features [B, width]."""
+        """Returns values [B] in units of reward, for `features` [B, width]."""
         return self.normalized(features) * self._std + self._mean
 
     def normalized(self, features: tf.Tensor) -> tf.Tensor:
+        """Returns values [B] in normalized units, for `features` [B, width]."""
         return tf.squeeze(self.network(features), axis=-1)
 
     def normalize(self, returns: tf.Tensor) -> tf.Tensor:
+        """Converts `returns` of any shape from units of reward to normalized units."""
         return (returns - self._mean) / self._std
 
     def rescale(self, returns: tf.Tensor, pooled: Callable[..., tf.Tensor] = tf.identity) -> None:
-        """Moves the units toward those of `returns`, leaving every predicted value as it was.
+        """Updates the running statistics with `returns`, which may have any shape.
 
-        `pooled` averages over the learners that hold equal parts of them.
+        The last layer is adjusted so that no prediction changes in units of reward. `pooled`
+        averages a tensor over the learners, which hold equal parts of the returns.
         """
         old_mean, old_std, rate = (v.read_value() for v in (self._mean, self._std, self._rate))
         centre = pooled(tf.reduce_mean(returns))

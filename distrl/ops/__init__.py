@@ -1,1 +1,1 @@
-"""Maths, free of I/O."""
+"""Tensor maths with no I/O: return estimators, losses, distributions and optimizers."""

@@ -10,15 +10,20 @@ _EXECUTOR = "SINGLE_THREADED_EXECUTOR"
 
 
 def host() -> str:
-    """This process's CPU: not a GPU, nor a TPU's own host. In a group it is not `localhost`."""
+    """Returns the device name of this process's CPU, never that of a GPU or of a TPU's host.
+
+    In a group of learners, the job in that name is not `localhost`.
+    """
     return f"{context.context().host_address_space()}/device:CPU:0"
 
 
 def inline(function: Callable[..., list[tf.Tensor]], *specs: tf.TensorSpec) -> Callable[..., Any]:
-    """Traces `function`, from flat tensors to flat tensors, for calls on arrays.
+    """Traces `function` for `specs`, and returns a version that takes and returns NumPy arrays.
 
-    An ordinary `tf.function` hands its work to a pool of threads. On small graphs the handover
-    costs more than the work, and a simulator called back from one may belong to its own thread.
+    `function` takes tensors and returns a flat list of tensors. The result runs on the calling
+    thread, whereas an ordinary `tf.function` hands its work to a thread pool. On small graphs that
+    handover costs more than the work, and a simulator that the graph calls back may work only on
+    the thread that created it.
     """
     with tf.experimental.function_executor_type(_EXECUTOR):
         traced = tf.function(function, autograph=False).get_concrete_function(*specs)

@@ -10,26 +10,30 @@ map_structure = tf.nest.map_structure
 
 
 def merged(tensor: tf.Tensor) -> tf.Tensor:
-    """With its first two axes as one."""
+    """Merges the first two axes: [X, Y, ...] becomes [X * Y, ...]."""
     return tf.reshape(tensor, [-1, *tensor.shape[2:]])
 
 
 def split(tensor: tf.Tensor, leading: Any) -> tf.Tensor:
-    """With its first axis as several."""
+    """Splits the first axis into the sizes `leading`: [N, ...] becomes [*leading, ...]."""
     return tf.reshape(tensor, [*leading, *tensor.shape[1:]])
 
 
 def unfused(tensors: Any) -> Any:
-    """Has XLA compute these in full before it uses them. It has no gradient, and needs XLA.
+    """Returns a structure of `tensors` unchanged, but makes XLA compute them in full before use.
 
-    For a CPU, XLA would fuse a gather or a concatenation into the kernels that read its result,
-    which then take one element at a time.
+    On a CPU, XLA would otherwise fuse a gather or a concatenation into the kernels that read its
+    result, which then process one element at a time. This operation has no gradient, and works only
+    under XLA.
     """
     return tf.nest.pack_sequence_as(tensors, xla.optimization_barrier(*tf.nest.flatten(tensors)))
 
 
 def scan(body: Callable[[Any, Any], tuple[Any, Any]], state: Any, count: int) -> tuple[Any, Any]:
-    """Calls `body(state, i)` for the next state and an output. Stacks the outputs."""
+    """Runs `state, output = body(state, i)` for each i in `range(count)`, as a graph loop.
+
+    Returns the last state and the outputs, each stacked to [count, ...].
+    """
     if count == 1:
         state, output = body(state, 0)
         return state, map_structure(lambda part: part[None], output)
@@ -50,7 +54,7 @@ def scan(body: Callable[[Any, Any], tuple[Any, Any]], state: Any, count: int) ->
 
 
 def mean_over(first: int, end: int, body: Callable[[Any], Any]) -> Any:
-    """Runs `body` for `first` to `end` - 1, one after another, and averages what it returns."""
+    """Runs `body(i)` for each i in `range(first, end)` in order, and returns the mean result."""
     if end - first == 1:
         return body(first)
     traced = tf.function(body, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int32))

@@ -11,10 +11,10 @@ _EDGE = 1 - 2**-24  # The largest float32 below 1, whose inverse error function 
 
 @tf.function(jit_compile=True, autograph=False)  # Only XLA has the ThreeFry generator.
 def standard_normal(shape: tuple[int, ...], seed: tf.Tensor) -> tf.Tensor:
-    """Decided by `seed` [2].
+    """Returns standard normal noise of `shape`, determined by `seed` [2].
 
-    XLA compiles `tf.random.stateless_normal` for a CPU to code that takes one number at a time,
-    which would be a sixth of a small SAC update. This way is vectorized.
+    On a CPU, XLA compiles `tf.random.stateless_normal` to code that draws one number at a time,
+    which would take a sixth of the time of a small SAC update. This version is vectorized.
     """
     uniform = tf.random.stateless_uniform([math.prod(shape)], seed, -_EDGE, _EDGE, alg="threefry")
     normal = math.sqrt(2) * tf.math.erfinv(unfused(uniform))

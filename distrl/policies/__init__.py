@@ -1,1 +1,1 @@
-"""Policies, and their export as SavedModels."""
+"""The policies that algorithms train: stochastic, epsilon-greedy and bounded continuous ones."""

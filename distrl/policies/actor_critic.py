@@ -1,4 +1,4 @@
-"""A policy and a value function, and how both read a collected sequence."""
+"""A policy with a state-value function, and the evaluation of both on collected sequences."""
 
 import math
 from collections.abc import Callable
@@ -22,14 +22,16 @@ _IMAGES_AT_ONCE = 256
 
 
 class Subsequences(NamedTuple):
-    """N pieces of L steps each, which can be trained on in any order. Without memory, L is 1."""
+    """N subsequences of L steps, which can be trained on in any order. Without memory, L is 1."""
 
-    features: Features  # Each [N, L, ...].
-    ended: tf.Tensor  # [N, L]
-    memory: State  # Each [N, ...], before a piece's first step.
+    features: Features  # Each tensor is [N, L, ...].
+    ended: tf.Tensor  # [N, L]. True where an episode ends after the step.
+    memory: State  # The state before each subsequence's first step. Each part is [N, ...].
 
 
 class ActorCritic:
+    """A stochastic policy and a value network, which share a trunk if `share_torso` is set."""
+
     def __init__(
         self,
         spaces: Spaces,
@@ -49,14 +51,18 @@ class ActorCritic:
         self.variables = [*policy.variables, *own_trunk, *self.value.variables]
 
     def __call__(self, subsequences: Subsequences) -> tuple[Distribution, tf.Tensor]:
-        """The action distribution and the normalized value of each step, [N x L]."""
+        """Returns the action distribution and the normalized value of each of the N * L steps."""
         features = map_structure(merged, subsequences.features)
         hidden = self.hidden(subsequences)
         for_value = hidden if self._shared else self._trunk(features)[0]
         return self.policy.distribution(hidden, features), self.value.normalized(for_value)
 
     def read(self, batch: SequenceBatch) -> tuple[Subsequences, tf.Tensor]:
-        """The batch in pieces, and the value [T, B] of each final observation that counts."""
+        """Encodes `batch` [T, B, ...] as subsequences, and evaluates its final observations.
+
+        The values [T, B] are meaningful only at a truncation and at the last step, which is where
+        returns bootstrap from them.
+        """
         if self.policy.state_spec or self.policy.encoder.images:
             features, memory, final_value = self._retrace(batch)
         else:
@@ -68,13 +74,13 @@ class ActorCritic:
         return subsequences, tf.reshape(final_value, ended.shape)
 
     def hidden(self, subsequences: Subsequences) -> tf.Tensor:
-        """The output of the policy's trunk, [N x L, width]."""
+        """Returns the output [N * L, width] of the policy's trunk."""
         return self.policy.trunk(
             map_structure(merged, subsequences.features), subsequences.memory, subsequences.ended
         )[0]
 
     def values(self, subsequences: Subsequences, shape: tf.TensorShape) -> tf.Tensor:
-        """The value of each step, back in the batch's `shape` [T, B]."""
+        """Returns each step's value in units of reward, in the batch's `shape` [T, B]."""
 
         def of(subsequences: Subsequences) -> tf.Tensor:
             features = map_structure(merged, subsequences.features)
@@ -83,7 +89,7 @@ class ActorCritic:
         return self._by_step(of, subsequences, shape)
 
     def log_probs(self, subsequences: Subsequences, action: tf.Tensor) -> tf.Tensor:
-        """[T, B], of `action` [T, B, A] under the policy as it is now."""
+        """Returns the log-probabilities [T, B] of `action` [T, B, A] under the current weights."""
 
         def of(both: tuple[Subsequences, tf.Tensor]) -> tf.Tensor:
             return self(both[0])[0].log_prob(merged(both[1]))
@@ -91,29 +97,35 @@ class ActorCritic:
         return self._by_step(of, (subsequences, self.cut(action)), action.shape[:2])
 
     def _by_step(self, of: Callable[[Any], tf.Tensor], subsequences: Any, shape: Any) -> tf.Tensor:
-        if self.policy.encoder.images:  # A CNN's activations are too large to hold for all.
+        """Applies `of`, which returns one number per step, and arranges the results as [T, B]."""
+        if self.policy.encoder.images:  # A CNN's activations for all steps would not fit in memory.
             count, most = math.prod(shape) // self._length, max(_IMAGES_AT_ONCE // self._length, 1)
             size = next(n for n in range(most, 0, -1) if count % n == 0)
             groups = map_structure(lambda part: split(part, [count // size, size]), subsequences)
             results = tf.map_fn(of, groups, fn_output_signature=tf.float32, parallel_iterations=1)
         else:
             results = of(subsequences)
-        by_piece = tf.reshape(results, [-1, shape[1], self._length])
-        return tf.reshape(tf.transpose(by_piece, [0, 2, 1]), shape)
+        by_subsequence = tf.reshape(results, [-1, shape[1], self._length])
+        return tf.reshape(tf.transpose(by_subsequence, [0, 2, 1]), shape)
 
     def cut(self, steps: tf.Tensor) -> tf.Tensor:
-        """From [T, B, ...] to pieces [N, L, ...]."""
+        """Cuts `steps` [T, B, ...] into subsequences [N, L, ...], where N = B * T / L."""
         if self._length > 1:
             steps = tf.experimental.numpy.swapaxes(split(steps, [-1, self._length]), 1, 2)
             return merged(steps)
         return merged(steps)[:, None]
 
     def value_at(self, observation: tuple[tf.Tensor, ...], state: State) -> tf.Tensor:
+        """Returns the values [B] of raw observations [B, ...], given the policy's `state`."""
         frames, memory = self.policy.split(state)
         return self.value(self._trunk(self.policy.encoder(observation, frames)[0], memory)[0])
 
     def _retrace(self, batch: SequenceBatch) -> tuple[Features, State, tf.Tensor]:
-        """Follows the steps as the actor did, from the state that it stored."""
+        """Steps through the batch as the actor did, starting from the state that the actor stored.
+
+        Returns the features [T, B, ...], the memory [N, ...] before each subsequence, and the final
+        values, which hold T * B numbers.
+        """
         policy, (length, num_envs) = self.policy, batch.reward.shape
         bootstraps = tf.reduce_any(batch.truncated, axis=1) | (tf.range(length) == length - 1)
 
@@ -129,13 +141,13 @@ class ActorCritic:
             )
             return cleared(state, now.terminated | now.truncated), (features, final_value)
 
-        def piece(state: State, number: tf.Tensor) -> tuple[State, Any]:
+        def subsequence(state: State, number: tf.Tensor) -> tuple[State, Any]:
             first = number * self._length
             after, steps = scan(lambda state, i: step(state, first + i), state, self._length)
             return after, (*steps, policy.split(state)[1])
 
         start = map_structure(lambda part: part[0], batch.state)
         features, final_value, memory = map_structure(
-            merged, scan(piece, start, length // self._length)[1]
+            merged, scan(subsequence, start, length // self._length)[1]
         )
         return features, memory, final_value

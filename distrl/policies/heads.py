@@ -1,4 +1,7 @@
-"""From a network's outputs to a distribution over flat actions."""
+"""Heads, which turn a network's outputs into a distribution over flat actions.
+
+A head is called with `outputs` [B, head.width] and the action mask.
+"""
 
 import math
 from typing import Any
@@ -13,21 +16,25 @@ _TOTAL_NOISE = 1.1
 _LOG_STD_LIMIT = 20.0
 
 type Shape = list[int | tf.Tensor]
-type Legal = tuple[tf.Tensor, ...]  # The action mask [B, options], or nothing.
+type Legal = tuple[tf.Tensor, ...]  # The action mask [B, options], or an empty tuple.
 
 
 class GaussianHead:
-    """The network's outputs -1 and 1 stand for the bounds. The noise does not depend on state."""
+    """A Gaussian over continuous actions, whose learned std does not depend on the observation.
+
+    Network outputs of -1 and 1 put the mean at the action bounds. `initial_std` is in those units.
+    """
 
     def __init__(self, bounds: Box, initial_std: float | None) -> None:
         self.width = bounds.size
-        # The same noise in all, however many actions share it.
+        # By default the total variance is the same for any number of action dimensions.
         initial_std = initial_std or _TOTAL_NOISE / math.sqrt(self.width)
         self._centre, self._half_range = bounds.scale
         self._log_std = tf.Variable(np.log(self._half_range * initial_std), name="policy/log_std")
         self.variables = [self._log_std]
 
     def noise(self, seed: tf.Tensor, shape: Shape) -> Any:
+        """Returns standard normal noise [*shape, A]."""
         return Gaussian.noise(seed, [*shape, self.width])
 
     def __call__(self, outputs: tf.Tensor, legal: Legal) -> Gaussian:
@@ -36,7 +43,7 @@ class GaussianHead:
 
 
 class CategoricalHead:
-    """One output for each option of each choice."""
+    """A categorical distribution for each discrete choice, with one logit for each option."""
 
     def __init__(self, options: np.ndarray) -> None:
         self.width = int(options.sum())
@@ -46,6 +53,7 @@ class CategoricalHead:
         self._sources = (np.cumsum(self._real).reshape(self._real.shape) - 1).astype(np.int32)
 
     def noise(self, seed: tf.Tensor, shape: Shape) -> Any:
+        """Returns Gumbel noise [*shape, C, K], for C choices of up to K options."""
         return Categorical.noise(seed, [*shape, *self._real.shape])
 
     def __call__(self, outputs: tf.Tensor, legal: Legal) -> Categorical:
@@ -61,11 +69,14 @@ class CategoricalHead:
 
 
 class JointHead:
+    """A head for mixed actions, whose outputs are the Gaussian's means and then the logits."""
+
     def __init__(self, numbers: GaussianHead, choices: CategoricalHead) -> None:
         self._numbers, self._choices = numbers, choices
         self.width, self.variables = numbers.width + choices.width, numbers.variables
 
     def noise(self, seed: tf.Tensor, shape: Shape) -> Any:
+        """Returns a pair: the Gaussian head's noise and the categorical head's noise."""
         return self._numbers.noise(seed, shape), self._choices.noise(seed // 2 + 1, shape)
 
     def __call__(self, outputs: tf.Tensor, legal: Legal) -> Distribution:
@@ -76,6 +87,7 @@ class JointHead:
 def head_for(
     space: ActionSpace, initial_std: float | None
 ) -> GaussianHead | CategoricalHead | JointHead:
+    """Returns the head for a continuous, discrete or mixed action `space`."""
     if not space.bounds.size:
         return CategoricalHead(space.options)
     numbers = GaussianHead(space.bounds, initial_std)

@@ -15,7 +15,7 @@ from distrl.policies.heads import head_for
 
 
 class StochasticPolicy:
-    """Encoder, trunk, layers of its own, and an action distribution."""
+    """A `Policy` that samples its actions: an encoder, a trunk, an MLP, then a distribution."""
 
     def __init__(
         self, spaces: Spaces, config: ModelConfig, initial_std: float | None, init: Initializer
@@ -30,15 +30,16 @@ class StochasticPolicy:
         self.normalized = self.encoder.normalized
 
     def split(self, state: State) -> tuple[State, State]:
-        """The encoder's frames and the trunk's memory."""
+        """Splits the policy's `state` into the encoder's frames and the trunk's memory."""
         count = len(self.encoder.state_spec)
         return state[:count], state[count:]
 
     def distribution(self, hidden: tf.Tensor, features: Features) -> Distribution:
-        """Over flat actions, given the trunk's output for `features`."""
+        """Returns the action distribution, given the trunk's output [N, width] for `features`."""
         return self._head(self._network(hidden), features.legal)
 
     def noise(self, seed: tf.Tensor, shape: list[int | tf.Tensor], exploration: Exploration) -> Any:
+        """Returns the noise for sampling actions. This policy ignores `exploration`."""
         return self._head.noise(seed, shape)
 
     def step(self, observation: tuple[tf.Tensor, ...], state: State, noise: Any) -> PolicyStep:

@@ -1,1 +1,1 @@
-"""Everything that touches Reverb: the server, connections to it, and who may connect."""
+"""The Reverb server, connections to it and their access control, and the learner's row store."""

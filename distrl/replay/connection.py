@@ -1,4 +1,4 @@
-"""A connection to the replay server that mends itself."""
+"""A connection to the replay server that reconnects by itself."""
 
 import contextlib
 import logging
@@ -20,14 +20,18 @@ _TICK_SECS = 0.05
 
 
 class Connection:
-    """Keeps a link open, through restarts and outages of the server.
+    """Keeps a `Link` open through restarts and outages of the server.
 
-    Nothing blocks: what is written while the link is down is dropped, as the protocol allows. A
-    link is alive while items arrive on it, which the bulletin ensures once there is a learner.
+    Writes never block: what is written while the link is down is dropped, as the protocol allows. A
+    link counts as alive while items arrive on it. Once a learner runs, its announcement ensures
+    that they do.
     """
 
     def __init__(self, address: str, timeout_secs: float, open_link: Callable[[], Link]) -> None:
-        """`address` is the one that users know the server by. `open_link` may raise `OSError`."""
+        """Starts connecting in the background, and gives up after `timeout_secs` without a link.
+
+        `address` is the server's name in messages to the user. `open_link` may raise `OSError`.
+        """
         self.address, self._timeout_secs, self._open_link = address, timeout_secs, open_link
         self.connected = threading.Event()
         self._link: Link | None = None
@@ -42,33 +46,38 @@ class Connection:
         threads.repeat(self._enforce_deadline, 0.25, self._closed)
 
     def subscribe(self, subscription: Subscription) -> None:
+        """Starts reading a table, on the current link and on every later one."""
         with self._lock:
             self._subscriptions[subscription.table] = subscription
             if self._link:
                 self._link.read(subscription)
 
     def unsubscribe(self, table: str) -> None:
+        """Stops reading `table`, which must have a subscription."""
         with self._lock:
             del self._subscriptions[table]
             if self._link:
                 self._link.stop_reading(table)
 
     def write(self, stream: str, columns: Mapping[str, Column], items: Items) -> None:
+        """Queues items as `Link.write` does, or drops them if the link is down."""
         if link := self._link:
             link.write(stream, columns, items)
 
     def flush(self, timeout_secs: float) -> None:
+        """Waits up to `timeout_secs` for the server to confirm the writes on the current link."""
         if link := self._link:
             link.flush(timeout_secs)
 
     def table_sizes(self) -> dict[str, int]:
-        """Empty while the server is out of reach."""
+        """Returns the number of items in each table, or {} while the server is unreachable."""
         with contextlib.suppress(TimeoutError):
             if link := self._link:
                 return link.table_sizes()
         return {}
 
     def close(self) -> None:
+        """Tells the background threads to close the link and stop. Does not flush or wait."""
         self._closed.set()
 
     def _maintain(self) -> None:
@@ -115,14 +124,18 @@ class Connection:
 
 
 @contextlib.contextmanager
-def connect(network: ClusterConfig, own_server: str | None = None) -> Iterator[Connection]:
-    """Connects as `network` says, or directly to `own_server`, which this process hosts."""
+def connect(cluster: ClusterConfig, own_server: str | None = None) -> Iterator[Connection]:
+    """Yields a connection to the server that `cluster` names, and closes it afterwards.
+
+    A process that hosts the server passes the address from `server.serve` as `own_server`, and
+    connects to it directly.
+    """
 
     def open_link() -> Link:
         if own_server:
             return Link(own_server, None)
-        return Link(access.check(network.cluster_key, network.address), network.cluster_key)
+        return Link(access.check(cluster.cluster_key, cluster.address), cluster.cluster_key)
 
-    connection = Connection(network.address, network.connect_timeout_secs, open_link)
+    connection = Connection(cluster.address, cluster.connect_timeout_secs, open_link)
     with contextlib.closing(connection):
         yield connection

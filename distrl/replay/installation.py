@@ -1,4 +1,4 @@
-"""The replay service's own Python environment: where it is, and how it is built."""
+"""Locates and builds the separate Python environment in which the replay service runs."""
 
 import contextlib
 import fcntl
@@ -24,8 +24,8 @@ logger = logging.getLogger(__name__)
 _PROGRAM = Path(reverb_server.__file__)
 _PINS = tomllib.loads(_PROGRAM.with_name("pins.toml").read_text(encoding="utf-8"))
 _PINS_ID = hashlib.sha256(repr(_PINS).encode()).hexdigest()[:12]
-_LOCK = "distrl.lock"  # It also marks a folder as one that distrl has built in.
-# What a build makes. It removes nothing else from the folder.
+_LOCK = "distrl.lock"  # This file also marks a folder as one that distrl has built in.
+# A build creates these entries, and removes nothing else from the folder.
 _BUILT = ("built-*", "bin", "lib", "lib64", "pyvenv.cfg", "downloads")
 _RECEIPT = f"built-{_PINS_ID}"  # Written last, so a build without it was interrupted.
 _BUILD_BYTES = 1.2e9  # TensorFlow is unpacked whole before all but one library of it is removed.
@@ -38,12 +38,12 @@ class Installation(NamedTuple):
     """A virtual environment that holds Reverb, or will once it is built."""
 
     folder: Path
-    named: bool  # By --reverb_env. Otherwise it is the one in the user's cache.
+    named: bool  # True if --reverb_env gave the folder, and False if it is in the user's cache.
 
     def start(self, *descriptors: int) -> subprocess.Popen[str]:
-        """Starts `service.reverb_server`, which dies with the thread that calls this.
+        """Starts `service.reverb_server` in a child process that inherits `descriptors`.
 
-        It inherits `descriptors`.
+        The child is killed when the thread that called this method ends.
         """
         try:
             return subprocess.Popen(
@@ -53,12 +53,13 @@ class Installation(NamedTuple):
                 pass_fds=descriptors,
                 text=True,
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-                process_group=0,  # Ctrl-C is for its parent, which may still need it to stop well.
+                process_group=0,  # Ctrl-C must miss the server, which a clean stop may still need.
             )
         except OSError as error:
             raise self.damaged(f"its bin/python cannot be run: {error.strerror}") from None
 
     def damaged(self, cause: str) -> FatalError:
+        """Returns an error that gives `cause` and the command that rebuilds the environment."""
         flag = f" --reverb_env={self.folder}" if self.named else ""
         return FatalError(
             f"The replay service in {self.folder} is damaged or missing ({cause}). "
@@ -67,7 +68,7 @@ class Installation(NamedTuple):
 
 
 def ready(reverb_env: str | None) -> Installation:
-    """The named environment, or else the one in the cache, which is built on first use."""
+    """Returns the environment at `reverb_env`, or else the cached one, which is built if absent."""
     installation = _locate(reverb_env)
     receipt = installation.folder / _RECEIPT
     if installation.named and not (installation.folder / "bin/python").exists():
@@ -80,7 +81,7 @@ def ready(reverb_env: str | None) -> Installation:
 
 
 def set_up(reverb_env: str | None) -> Installation:
-    """Builds the environment, unless it is there and Reverb loads in it."""
+    """Builds the environment unless it exists and Reverb loads in it. Returns the environment."""
     installation = _locate(reverb_env)
     folder = installation.folder
     ours = os.path.exists(folder / _LOCK)
@@ -108,7 +109,7 @@ def _locate(reverb_env: str | None) -> Installation:
 
 
 def problem_with(installation: Installation) -> str | None:
-    """Why Reverb does not load there, or None if it does."""
+    """Returns the reason why Reverb does not load in `installation`, or None if it loads."""
     try:
         process = installation.start()
     except FatalError:
@@ -124,7 +125,7 @@ def problem_with(installation: Installation) -> str | None:
 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[IO[Any]]:
-    """Lets one process at a time build in `folder`, and reports what stops it from writing."""
+    """Lets one process at a time build in `folder`, and turns an `OSError` into a `FatalError`."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with open(folder / _LOCK, "a") as lock:
@@ -136,7 +137,7 @@ def _locked(folder: Path) -> Iterator[IO[Any]]:
                 while not _try_to_lock(lock):
                     if time.monotonic() > deadline:
                         raise _cannot_build(
-                            folder, f"another process has been at it for {_BUILD_SECS:g} s."
+                            folder, f"another process has been building for {_BUILD_SECS:g} s."
                         )
                     time.sleep(0.1)
             yield lock
@@ -191,7 +192,7 @@ def _build(installation: Installation, lock: IO[Any]) -> None:
 
 
 def _run_uv(arguments: list[str], folder: Path, lock: IO[Any]) -> str | None:
-    """Returns the root cause if it fails."""
+    """Runs uv. Returns None on success, or the root cause of the failure."""
     # With `--project`, the settings of a project in the working folder do not apply.
     options = ["--quiet", "--color=never", f"--project={folder}", f"--cache-dir={folder}/downloads"]
     try:
@@ -201,10 +202,10 @@ def _run_uv(arguments: list[str], folder: Path, lock: IO[Any]) -> str | None:
             text=True,
             env=_UV_DEFAULTS | dict(os.environ) | {"UV_NO_WRAP": "1", "UV_LINK_MODE": "hardlink"},
             timeout=_BUILD_SECS,
-            pass_fds=[lock.fileno()],  # If this process is killed, uv holds the lock to its end.
+            pass_fds=[lock.fileno()],  # If this process is killed, uv keeps the lock until done.
         )
     except subprocess.TimeoutExpired:
-        return f"no end after {_BUILD_SECS:g} s"
+        return f"uv did not finish within {_BUILD_SECS:g} s"
     if done.returncode == 0:
         return None
     lines = [line.strip().partition(": ") for line in done.stderr.splitlines()]

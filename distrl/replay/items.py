@@ -1,4 +1,4 @@
-"""Turns columns into Reverb's items and back, in the form that its own client writes and reads.
+"""Converts columns to Reverb's items and back, in the format that Reverb's own client uses.
 
 Each column of an item is one chunk of one step: the whole array, compressed with Snappy.
 """
@@ -36,10 +36,10 @@ _DTYPE_NUMBERS = {dtype: number for number, dtype in _DTYPES.items()}
 
 
 class Encoder:
-    """Makes the requests of one insert stream.
+    """Builds the requests of one insert stream.
 
-    The server keeps the last bytes that were sent under each column's name, so weights that go to
-    many actors travel to it once.
+    The server keeps the last `bytes` value that was sent under each column's name. Weights that go
+    to many actors are therefore uploaded to the server only once.
     """
 
     def __init__(self) -> None:
@@ -48,6 +48,7 @@ class Encoder:
         self._kept: dict[str, tuple[bytes, int]] = {}  # The value and its chunk's key, by name.
 
     def request(self, writes: Iterable[tuple[Mapping[str, Column], Items]]) -> bytes:
+        """Returns one serialized `InsertRequest` that holds the items of all `writes`."""
         request = InsertRequest()
         for columns, items in writes:
             keys = {name: self._chunk(request, name, value) for name, value in columns.items()}
@@ -60,7 +61,7 @@ class Encoder:
         return request.SerializeToString()
 
     def _chunk(self, request: Any, name: str, value: Column) -> int:
-        """Returns the key of a chunk that holds `value`, and adds it if the server has none."""
+        """Returns the key of a chunk that holds `value`, and adds one if the server has none."""
         if (kept := self._kept.get(name)) and kept[0] is value:
             return kept[1]
         chunk = request.chunks.add(key=next(self._keys), num_tensors=1)
@@ -80,7 +81,7 @@ class Encoder:
 
 
 def decode(responses: Iterable[Any]) -> Iterator[list[Column]]:
-    """The columns of each item in a sample stream. A large item spans several responses."""
+    """Yields the columns of each item in a sample stream. A large item spans several responses."""
     entries: list[Any] = []
     for entry in (entry for response in responses for entry in response.entries):
         entries.append(entry)
@@ -95,7 +96,7 @@ def _column(tensor: Any) -> Column:
     if tensor.dtype == _STRING:
         if tensor.strings:
             return tensor.strings[0]
-        # Reverb's own client packs a string behind its length, whose last byte is below 128.
+        # Reverb's own client prefixes a string with its varint length, which ends in a byte < 128.
         return tensor.content.lstrip(bytes(range(128, 256)))[1:]
     array = np.empty([each.size for each in tensor.shape.dimensions[1:]], _DTYPES[tensor.dtype])
     cramjam.snappy.decompress_raw_into(tensor.content, array.ravel().view(np.uint8))

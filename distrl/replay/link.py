@@ -1,4 +1,4 @@
-"""One attempt at talking to a Reverb server, over its gRPC protocol. Every call has a deadline."""
+"""A single gRPC connection to a Reverb server. Every call has a deadline."""
 
 import contextlib
 import logging
@@ -19,20 +19,20 @@ from distrl.system import threads
 logger = logging.getLogger(__name__)
 
 _INFO_SECS = 2.0
-# A stream has this long, which is enough for the largest item on a slow network. A silent server is
-# noticed far sooner, by `Connection`.
+# The deadline of a stream is long enough for the largest item on a slow network. `Connection`
+# notices a silent server far sooner.
 _STREAM_SECS = 900.0
 _RENEW_SECS = 60.0  # An insert stream is ended and replaced at this age.
-# The server removes items as it sends them, so a reader that has vanished can cost this many.
+# The server removes items as it sends them, so this many can be lost when a reader vanishes.
 _ITEMS_PER_CALL = 16
-_ITEM_WAIT_SECS = 10.0  # The server ends a sample stream that has had nothing to send for so long.
-_MERGE_BYTES = 2**20  # Waiting writes go in one request until it is this large.
+_ITEM_WAIT_SECS = 10.0  # The server ends a sample stream after this long with nothing to send.
+_MERGE_BYTES = 2**20  # Queued writes are merged into one request until it exceeds this size.
 _CHANNEL_OPTIONS = [
     ("grpc.max_send_message_length", -1),
     ("grpc.max_receive_message_length", -1),
-    ("grpc.enable_http_proxy", 0),  # It would send even loopback traffic to a proxy.
-    ("grpc.enable_retries", 0),  # It would keep copies of what has been sent.
-    ("grpc.use_local_subchannel_pool", 1),  # A new link does not inherit the delay of a failed one.
+    ("grpc.enable_http_proxy", 0),  # gRPC would send even loopback traffic to a proxy.
+    ("grpc.enable_retries", 0),  # To retry, gRPC would keep copies of what has been sent.
+    ("grpc.use_local_subchannel_pool", 1),  # A new link must not inherit a failed one's backoff.
     (grpc.experimental.ChannelOptions.SingleThreadedUnaryStream, 1),  # Saves a thread handover.
 ]
 
@@ -43,16 +43,19 @@ class Subscription(NamedTuple):
     """A standing request to have `handle` called, in a background thread, with each item."""
 
     table: str
-    handle: Callable[..., None]  # Takes the columns.
-    # For a table that keeps its items: how long to wait between reads.
+    handle: Callable[..., None]  # Takes the item's columns as positional arguments.
+    # For a table that keeps its items, this returns the seconds to wait between reads.
     pause_secs: Callable[[], float] | None = None
 
 
 class Link:
-    """Nothing here waits for the server. When it goes quiet, close the link and open another."""
+    """Reads and writes items in background threads, and never reconnects.
+
+    If the server goes silent or `broken` becomes True, close the link and open another.
+    """
 
     def __init__(self, address: str, key_path: str | None) -> None:
-        """Raises `TimeoutError` if no server answers. With a cluster key, the link is TLS."""
+        """Connects, over TLS if `key_path` is given. Raises `TimeoutError` if no server answers."""
         self._address, self._channel = address, _open_channel(address, key_path)
         self._info = self._channel.unary_unary(
             f"{messages.SERVICE}/ServerInfo", response_deserializer=messages.ServerInfo.FromString
@@ -69,17 +72,18 @@ class Link:
         self._readers: dict[str, _Reader] = {}
 
     def table_sizes(self) -> dict[str, int]:
+        """Returns the number of items in each table. Raises `TimeoutError` without an answer."""
         try:
             info = self._info(b"", timeout=_INFO_SECS)
-        except (grpc.RpcError, ValueError):  # The second is gRPC's error for a closed channel.
+        except (grpc.RpcError, ValueError):  # gRPC raises ValueError on a closed channel.
             raise TimeoutError("it does not answer") from None
         return {table.name: table.size for table in info.tables}
 
     def write(self, stream: str, columns: Mapping[str, Column], items: Items) -> None:
-        """Queues an item for each table in `items`, made of the columns named there.
+        """Queues one item for each table in `items`, made of the columns that are named there.
 
-        Items of one stream arrive in order, and send the columns they share once. The arrays must
-        not be changed afterwards.
+        Items of one `stream` arrive in order, and the columns that they share are sent once. The
+        caller must not change the arrays afterwards.
         """
         with self._lock:
             if self.broken:
@@ -90,7 +94,7 @@ class Link:
             self._writers[stream].write((columns, items))
 
     def flush(self, timeout_secs: float) -> None:
-        """Waits until the server has all that was written so far."""
+        """Waits up to `timeout_secs` for the server to confirm everything written so far."""
         deadline = time.monotonic() + timeout_secs
         with self._lock:
             flushes = [writer.flush() for writer in self._writers.values()]
@@ -98,6 +102,7 @@ class Link:
             flushed.wait(deadline - time.monotonic())
 
     def read(self, subscription: Subscription) -> None:
+        """Starts a thread that passes each item of the subscription's table to its handler."""
         reader = self._readers[subscription.table] = _Reader(self._channel, subscription)
 
         def run() -> None:
@@ -108,10 +113,12 @@ class Link:
         self._run(f"reading {subscription.table}", run)
 
     def stop_reading(self, table: str) -> None:
+        """Stops the thread that reads `table`, if there is one."""
         if reader := self._readers.pop(table, None):
             reader.stop()
 
     def close(self) -> None:
+        """Stops all readers and writers, and closes the channel. Unsent writes may be lost."""
         with self._lock:
             self.broken = True
             for writer in self._writers.values():
@@ -121,7 +128,7 @@ class Link:
         self._channel.close()
 
     def _run(self, doing: str, work: Callable[[], None]) -> None:
-        """Does `work` in the background. A failed call breaks the link."""
+        """Runs `work` in a background thread. A failed gRPC call marks the link as broken."""
 
         def run() -> None:
             try:
@@ -152,8 +159,8 @@ def _open_channel(address: str, key_path: str | None) -> grpc.Channel:
 class _Writer:
     """Sends writes in order, on one insert stream after another.
 
-    The server confirms each item. Those answers are read only once a stream has been ended, which
-    saves waking a thread for each.
+    The server confirms each item. The confirmations are read only after a stream has ended, which
+    saves waking a thread for each item.
     """
 
     def __init__(self, channel: grpc.Channel) -> None:

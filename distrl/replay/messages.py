@@ -1,7 +1,7 @@
 """The messages of Reverb's gRPC protocol that distrl uses, with only the fields that it needs.
 
-Reverb's own Python package cannot be installed here. The wire format knows fields by number, so
-only the numbers and types below have to match Reverb 0.14 and TensorFlow's `TensorProto`.
+Reverb's own Python package cannot be installed beside distrl. The wire format identifies fields by
+number, so only the numbers and types below must match Reverb 0.14 and TensorFlow's `TensorProto`.
 """
 
 from typing import Any

@@ -7,36 +7,41 @@ import numpy as np
 
 from distrl.replay.sum_tree import SumTree
 
-# Every row keeps some chance of being drawn, and sums stay finite.
+# Priorities are clipped to this range, so that every row can be drawn and sums stay finite.
 _PRIORITY_RANGE = (1e-6, 1e12)
 
 
 class Sample(NamedTuple):
+    """N rows drawn from a `RowStore`."""
+
     rows: np.ndarray  # [N, bytes]
-    numbers: np.ndarray  # [N], as given to `add`.
-    chances: np.ndarray  # [N], in proportion to the probability with which each was drawn.
+    numbers: np.ndarray  # [N]. The row numbers that `add` assigned.
+    chances: np.ndarray  # [N]. Each row's sampling probability, up to a common factor.
 
 
 class RowStore:
-    """Holds the newest `capacity` rows. They are numbered from the start of the run.
+    """Holds the newest `capacity` rows, which are numbered from the start of the run.
 
-    A row's place follows from its number, so a buffer that is refilled after a restart gives the
+    A row's slot depends only on its number, so a store that is refilled after a restart gives the
     same samples as the one it replaces. Rows are compressed, since many of their bytes are zeros.
     """
 
     def __init__(self, capacity: int, row_bytes: int, priority_exponent: float) -> None:
-        """A row is drawn in proportion to its priority to that exponent. So 0 is uniform."""
+        """Rows are drawn in proportion to priority ** `priority_exponent`, so 0 is uniform."""
         self._capacity, self._row_bytes, self._exponent = capacity, row_bytes, priority_exponent
         self._rows: dict[int, bytes] = {}  # By slot, which is the number modulo the capacity.
         self._tree = SumTree(capacity)
         self.priorities = np.zeros(capacity if priority_exponent else 0, np.float32)  # By slot.
-        self.end = 0  # One past the newest number.
+        self.end = 0  # The newest row's number plus one.
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def add(self, first: int, rows: np.ndarray, priorities: np.ndarray | None = None) -> None:
-        """Adds `rows` [N, bytes], numbered from `first`. By default they get the top priority."""
+        """Adds `rows` [N, bytes], numbered from `first`, with `priorities` [N].
+
+        By default, new rows get the highest priority in the store, or 1 if it is empty.
+        """
         self.end, newest = first + len(rows), slice(-self._capacity, None)
         numbers = np.arange(first, self.end)
         for slot, row in zip(
@@ -48,7 +53,10 @@ class RowStore:
         self.prioritize(numbers[newest], priorities[newest])
 
     def prioritize(self, numbers: np.ndarray, priorities: np.ndarray) -> None:
-        """Of a number that is given twice, the first priority counts."""
+        """Sets the `priorities` [N] of the rows with these `numbers` [N].
+
+        If a number occurs twice, its first priority is used.
+        """
         slots, firsts = np.unique(numbers % self._capacity, return_index=True)
         safe = np.clip(np.nan_to_num(priorities[firsts]), *_PRIORITY_RANGE).astype(np.float32)
         if self._exponent:
@@ -56,6 +64,7 @@ class RowStore:
         self._tree.set(slots, safe.astype(float) ** self._exponent)
 
     def sample(self, rng: np.random.Generator, count: int) -> Sample:
+        """Draws `count` rows by priority, with replacement."""
         slots, rows = self._tree.draw(rng, count), np.empty((count, self._row_bytes), np.uint8)
         for slot, row in zip(slots.tolist(), rows, strict=True):
             cramjam.snappy.decompress_raw_into(self._rows[slot], row)

@@ -1,4 +1,4 @@
-"""Keeps the Reverb server running in a child process, reachable only by those it should be."""
+"""Keeps the Reverb server running in a child process, and controls who can connect to it."""
 
 import contextlib
 import json
@@ -27,39 +27,39 @@ _MAX_FAILURES, _FAILURE_WINDOW_SECS = 10, 60.0
 
 
 @contextlib.contextmanager
-def serve(tables: list[TableSpec], network: ClusterConfig) -> Iterator[str]:
-    """Serves `tables`, and yields the address for this host.
+def serve(tables: list[TableSpec], cluster: ClusterConfig) -> Iterator[str]:
+    """Serves `tables`, and yields the address at which processes on this host reach the server.
 
     The server starts in the background, and a `Connection` waits for it.
     """
-    installed = installation.ready(network.reverb_env)
+    installed = installation.ready(cluster.reverb_env)
     # Reverb would share a port with another server, and split the clients with it.
-    ports.require_free(network.port)
+    ports.require_free(cluster.port)
     with contextlib.ExitStack() as stack:
-        order = {"port": network.port, "listener": None, "tables": [t._asdict() for t in tables]}
-        address = f"127.0.0.1:{network.port}"
-        if network.insecure_open_port:
+        options = {"port": cluster.port, "listener": None, "tables": [t._asdict() for t in tables]}
+        address = f"127.0.0.1:{cluster.port}"
+        if cluster.insecure_open_port:
             logger.warning(
                 "Port %d is open to every user and host. Whoever reaches it can run code as you.",
-                network.port,
+                cluster.port,
             )
         else:
             listener, path = stack.enter_context(same_user.private_socket())
             stack.enter_context(
-                tls.gateway(network.cluster_key, network.port, path)
-                if network.cluster_key
-                else same_user.gateway(network.port, path)
+                tls.gateway(cluster.cluster_key, cluster.port, path)
+                if cluster.cluster_key
+                else same_user.gateway(cluster.port, path)
             )
-            order["listener"], address = listener.fileno(), f"unix:{path}"
-        stack.enter_context(contextlib.closing(_Service(installed, order)))
+            options["listener"], address = listener.fileno(), f"unix:{path}"
+        stack.enter_context(contextlib.closing(_Service(installed, options)))
         yield address
 
 
 class _Service:
-    """The server's process. It is restarted, with empty tables, when it dies or freezes."""
+    """Runs the server's process, and restarts it with empty tables when it dies or hangs."""
 
-    def __init__(self, installed: Installation, order: dict[str, Any]) -> None:
-        self._installed, self._order = installed, order | {"parent": os.getpid()}
+    def __init__(self, installed: Installation, options: dict[str, Any]) -> None:
+        self._installed, self._options = installed, options | {"parent": os.getpid()}
         self._process: subprocess.Popen[str] | None = None
         self._clock = AwakeClock()
         self._closed = threading.Event()
@@ -86,20 +86,20 @@ class _Service:
                     f"{_FAILURE_WINDOW_SECS:g} s: {cause}."
                 )
             logger.warning("Restarting the replay service: %s.", cause)
-            if self._order["listener"] is None:
-                ports.require_free(self._order["port"])
+            if self._options["listener"] is None:
+                ports.require_free(self._options["port"])
 
     def _run_once(self) -> str:
-        """Returns why the process ended. Raises if starting it again would not help."""
-        order, inherited = self._order, []
-        if order["listener"] is not None:  # The server then holds its port only while it starts.
-            order, inherited = order | {"port": ports.pick_free()}, [order["listener"]]
+        """Runs the server until it ends, and returns why. Raises if a restart would not help."""
+        options, inherited = self._options, []
+        if options["listener"] is not None:  # The server then holds its port only while it starts.
+            options, inherited = options | {"port": ports.pick_free()}, [options["listener"]]
         self._process = process = self._installed.start(*inherited)
         with contextlib.suppress(BrokenPipeError), process:
             try:
                 assert process.stdin
                 with contextlib.suppress(BrokenPipeError), process.stdin:
-                    json.dump(order, process.stdin)
+                    json.dump(options, process.stdin)
                 said, hung = self._watch(process)
             finally:
                 process.kill()
@@ -126,7 +126,7 @@ class _Service:
             if poller.poll(250):
                 if not (output := os.read(process.stdout.fileno(), 2**16)):
                     break
-                said = (said + output.decode()).replace("\n\n", "\n")  # One sign of life will do.
+                said = (said + output.decode()).replace("\n\n", "\n")  # Keeps only one heartbeat.
                 deadline = self._clock() + _HUNG_SECS
             elif self._clock() > deadline:
                 return said, True

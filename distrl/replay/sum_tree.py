@@ -6,9 +6,10 @@ _FAN_OUT = 16
 
 
 class SumTree:
-    """Each node is the sum of its children, computed anew whenever one of them changes.
+    """A tree over `size` weighted slots, in which each node is the sum of its children.
 
-    So rounding never builds up, and the same weights give the same draws however they were reached.
+    A node is recomputed from its children whenever one of them changes. Rounding errors therefore
+    never build up, and the same weights give the same draws whatever the order of earlier changes.
     """
 
     def __init__(self, size: int) -> None:
@@ -18,21 +19,22 @@ class SumTree:
             self._levels.append(np.zeros((size, _FAN_OUT)))
 
     def weights(self, slots: np.ndarray) -> np.ndarray:
+        """Returns the weights [N] of `slots` [N]."""
         return self._levels[0].ravel()[slots]
 
     def set(self, slots: np.ndarray, weights: np.ndarray) -> None:
-        """`slots` [N] are distinct, and `weights` [N] are finite and not negative."""
+        """Sets the `weights` [N], finite and not negative, of the distinct `slots` [N]."""
         for level in self._levels:
             level.ravel()[slots] = weights
             slots = np.unique(slots // _FAN_OUT)
             weights = level[slots].sum(axis=1)
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """Independent draws, [count]. A slot of weight 0 is never drawn."""
+        """Returns independently drawn slots [count]. A slot of weight 0 is never drawn."""
         slots = np.zeros(count, np.int64)
         for level in reversed(self._levels):
             ends = level[slots].cumsum(axis=1)
-            # Above 0 and at most the total, so rounding cannot land on a child of weight 0.
+            # The point lies in (0, total], so rounding cannot select a child of weight 0.
             point = (1 - rng.random((count, 1))) * ends[:, -1:]
             slots = slots * _FAN_OUT + (ends < point).sum(axis=1)
         return slots

@@ -8,5 +8,5 @@ class TableSpec(NamedTuple):
 
     name: str
     capacity: int  # In items.
-    reads: int = 1  # How often an item is read before it is removed. With 0 it stays.
-    blocks_when_full: bool = False  # Otherwise the oldest item makes way for a new one.
+    reads: int = 1  # An item is removed after this many reads. With 0, reads never remove it.
+    blocks_when_full: bool = False  # If False, a full table drops its oldest item for a new one.

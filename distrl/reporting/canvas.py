@@ -37,21 +37,24 @@ _STYLE = {
     "legend.frameon": False,
     "savefig.dpi": 160,
 }
-# In inches. Placing the parts by hand takes half the time of a layout engine.
+# These sizes are in inches. Placing the parts by hand takes half the time of a layout engine.
 _WIDTH, _MARGIN, _LINE, _HEADER, _AXIS_LABELS = 6.4, 0.2, 0.19, 0.8, 0.58
 _LABEL_COLUMNS = 68
 
 
 @contextlib.contextmanager
 def styled() -> Iterator[None]:
-    """Make and save figures within this. It sets aside the user's matplotlibrc."""
+    """Applies the report's style in place of the user's matplotlibrc. Draw and save inside it."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The page has the text in full.
         yield
 
 
 def frame(task: Task, title: str, note: str, height: float, legend: int, left: float) -> Axes:
-    """Axes of `height` inches, under a title and above room for `legend` lines."""
+    """Returns the axes of a new figure, below a title and `note` and above `legend` blank lines.
+
+    The `height` of the axes and their `left` margin are in inches.
+    """
     below = _AXIS_LABELS + legend * _LINE + _MARGIN / 2
     title = wrap(f"{title}: {task.name}", columns=60, lines=3)
     header = _HEADER + title.count("\n") * _LINE
@@ -68,7 +71,7 @@ def frame(task: Task, title: str, note: str, height: float, legend: int, left: f
 
 
 def rows(task: Task, title: str, note: str, counts: list[str]) -> tuple[Axes, np.ndarray]:
-    """Axes with a row under each group's label. Returns the rows' y, in inches from the top."""
+    """Returns axes with a labelled row for each group, and each row's y in inches from the top."""
     labels = [wrap(group.label, count) for group, count in zip(task.groups, counts, strict=True)]
     ends = np.cumsum([count_lines([label]) * _LINE + 0.42 for label in labels])
     axes = frame(task, title, note, ends[-1], legend=1, left=1.5 * _MARGIN)
@@ -83,6 +86,7 @@ def rows(task: Task, title: str, note: str, counts: list[str]) -> tuple[Axes, np
 
 
 def with_legend(axes: Axes, handles: list[Any], labels: list[str], **options: Any) -> Figure:
+    """Adds a legend at the bottom left of the figure that holds `axes`, and returns the figure."""
     figure: Any = axes.figure
     place = {"bbox_to_anchor": (_MARGIN, 0.7 * _MARGIN), "bbox_transform": figure.dpi_scale_trans}
     figure.legend(handles, labels, loc="lower left", **place, **options)
@@ -90,6 +94,7 @@ def with_legend(axes: Axes, handles: list[Any], labels: list[str], **options: An
 
 
 def time_axis(axes: Axes) -> None:
+    """Labels an x axis whose data are in seconds with seconds, minutes or hours, as fits best."""
     longest = axes.get_xlim()[1]
     unit, secs = ("h", 3600) if longest > 10_800 else ("min", 60) if longest > 300 else ("s", 1)
     ticks = ticker.MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, longest / secs)
@@ -99,11 +104,13 @@ def time_axis(axes: Axes) -> None:
 
 
 def number(value: float, _: object = None) -> str:
+    """Formats a tick label. The ignored argument is the tick position that Matplotlib passes."""
     return f"{round(value, 10) + 0:,.7g}".replace("-", "\N{MINUS SIGN}")
 
 
 def wrap(text: str, remark: str = "", columns: int = _LABEL_COLUMNS, lines: int = 4) -> str:
-    text = re.sub(r"[\x00-\x1f\ud800-\udfff]", " ", text)  # No font has these.
+    """Wraps `text` to at most `lines` lines, and appends any `remark` in parentheses."""
+    text = re.sub(r"[\x00-\x1f\ud800-\udfff]", " ", text)  # No font can draw these characters.
     text = textwrap.fill(text, columns, max_lines=lines, placeholder="…")
     if not remark:
         return text
@@ -112,10 +119,12 @@ def wrap(text: str, remark: str = "", columns: int = _LABEL_COLUMNS, lines: int 
 
 
 def count_lines(labels: list[str]) -> int:
+    """Returns the total number of lines in `labels`."""
     return sum(label.count("\n") + 1 for label in labels)
 
 
 def save(figure: Figure, kind: str) -> bytes:
+    """Returns the figure as the bytes of a file in the format `kind`, such as "png"."""
     stream = io.BytesIO()
     # Without a date, the same runs give the same files.
     figure.savefig(stream, format=kind, metadata={"CreationDate": None})

@@ -1,4 +1,4 @@
-"""Means over seeds, of numbers and of curves, with their confidence intervals."""
+"""Averages numbers and learning curves over seeds, with confidence intervals."""
 
 import functools
 import math
@@ -9,11 +9,14 @@ import numpy as np
 
 CONFIDENCE = 0.95
 INTERVAL = f"{CONFIDENCE:.0%} Student-t interval"
-MAX_POINTS = 400  # About what a plot can show.
+MAX_POINTS = 400  # A plot can resolve about this many points.
 
 
 class Curve(NamedTuple):
-    """At least one point. All are finite, and in order of env steps."""
+    """A metric against steps and wall time. Its points are finite and in order of steps.
+
+    A run's curve has at least one point. Steps are env steps or train steps, as the run's clock is.
+    """
 
     steps: np.ndarray
     wall_secs: np.ndarray
@@ -21,7 +24,7 @@ class Curve(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    """A mean and its interval. One seed has no interval, so its ends are NaN."""
+    """A mean over seeds and its confidence interval. With one seed, `low` and `high` are NaN."""
 
     mean: np.ndarray
     low: np.ndarray
@@ -30,7 +33,7 @@ class Estimate(NamedTuple):
 
 
 def estimate(samples: Sequence[float] | Sequence[np.ndarray]) -> Estimate:
-    """From one sample for each seed."""
+    """Returns the mean and Student-t interval of `samples`, one number or array for each seed."""
     seeds, mean = len(samples), np.mean(samples, axis=0)
     margin = math.nan
     if seeds > 1:
@@ -40,7 +43,7 @@ def estimate(samples: Sequence[float] | Sequence[np.ndarray]) -> Estimate:
 
 @functools.cache
 def t_quantile(degrees: int) -> float:
-    """The t within which, either side of 0, Student's distribution has `CONFIDENCE` of its mass."""
+    """Returns the t for which [-t, t] holds `CONFIDENCE` of Student's t-distribution."""
     # With t = sqrt(degrees) tan(angle), the density is a power of the cosine, on a finite range.
     edges = np.linspace(0, math.pi / 2, 20_001)
     mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (degrees - 1))
@@ -48,9 +51,10 @@ def t_quantile(degrees: int) -> float:
 
 
 def average(curves: Sequence[Curve]) -> tuple[Curve, Estimate]:
-    """The mean value and time at equal env steps, and the value's interval.
+    """Returns the mean of `curves` at equal steps, and the confidence interval of its values.
 
-    Covers only the steps that all curves do: a mean of changing members jumps as one ends.
+    The result covers only the steps that all curves cover, since the mean would jump where one
+    ends.
     """
     start = max(curve.steps[0] for curve in curves)
     end = min(curve.steps[-1] for curve in curves)
@@ -64,7 +68,7 @@ def average(curves: Sequence[Curve]) -> tuple[Curve, Estimate]:
 
 
 def thin(curve: Curve) -> Curve:
-    """Averages neighbours down to `MAX_POINTS`. The first and last points stay as they are."""
+    """Averages neighbouring points until at most `MAX_POINTS` remain. Keeps the first and last."""
     length = len(curve.values)
     if length <= MAX_POINTS:
         return curve

@@ -1,4 +1,4 @@
-"""Sorts runs into tasks, and those into groups that are seeds of one experiment."""
+"""Sorts runs into tasks, and each task's runs into groups that are seeds of one experiment."""
 
 import dataclasses
 import json
@@ -14,8 +14,8 @@ from distrl.reporting.runs import Run
 from distrl.storage.records import Record
 
 TASK_SETTINGS = ("env_name", "env_kwargs")
-# These cannot change what is learned, rounding apart. Any other setting is taken to, since a
-# group split for nothing is plain to see, and two experiments averaged together are not.
+# These settings cannot change what is learned, apart from rounding. Any other setting splits a
+# group, because a needless split is easy to notice, and an average of two experiments is not.
 NEUTRAL_SETTINGS = frozenset(
     {
         "checkpoint_interval_secs",
@@ -27,7 +27,7 @@ NEUTRAL_SETTINGS = frozenset(
         "learner_threads",
         "num_actors",
         "policy_save_interval",
-        "preset",  # The settings that it gave stand beside it.
+        "preset",  # The settings that a preset gave are recorded, and compared, one by one.
         "step_timeout_secs",
         "summarize_grads_and_vars",
         "summary_interval",
@@ -38,36 +38,45 @@ NEUTRAL_SETTINGS = frozenset(
 
 @dataclasses.dataclass(frozen=True)
 class Group:
+    """The runs of one task that differ only in seed or in `NEUTRAL_SETTINGS`."""
+
     label: str
     runs: list[Run]
-    seeds: list[Run]  # The longest run of each seed. Its repeats are no further evidence.
+    # One run for each seed, since repeats add no evidence: a finished one if any, then the longest.
+    seeds: list[Run]
 
     @property
     def finished(self) -> list[Run]:
+        """The runs in `seeds` that have finished."""
         return [run for run in self.seeds if run.finished]
 
     def final(self, metric: str) -> curves.Estimate | None:
+        """Returns the mean last value of `metric` over finished seeds, or None if none has one."""
         values = [value for run in self.finished if (value := run.latest(metric)) is not None]
         return curves.estimate(values) if values else None
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
+    """The groups of runs that share an environment, its arguments and a clock."""
+
     name: str
     groups: list[Group]
 
     @property
     def runs(self) -> list[Run]:
+        """The runs of all groups, including those that repeat a seed."""
         return [run for group in self.groups for run in group.runs]
 
 
 def by_task(runs: Iterable[Run]) -> list[Task]:
+    """Returns the tasks of `runs`, sorted by name, each with its runs sorted into groups."""
     tasks = _split(runs, _task_name)
     return [Task(name, _groups(tasks[name])) for name in sorted(tasks, key=_natural)]
 
 
 def differing(runs: Sequence[Run]) -> list[str]:
-    """The settings, other than task and seed, that are not the same in all of `runs`."""
+    """Returns the names of the settings, other than task and seed, that differ among `runs`."""
     values = _values(run.settings for run in runs)
     return [
         name
@@ -78,7 +87,7 @@ def differing(runs: Sequence[Run]) -> list[str]:
 
 
 def show(value: Any) -> str:
-    """A JSON value as it would be typed after its flag. Equal values give equal text."""
+    """Formats a JSON value as it would be typed after its flag. Equal values give equal text."""
     if isinstance(value, list) and value and all(type(each) is int for each in value):
         return settings.show(tuple(value))
     if isinstance(value, dict | list):
@@ -87,7 +96,7 @@ def show(value: Any) -> str:
 
 
 def _task_name(run: Run) -> str:
-    """Runs on different clocks cannot share an axis, so they count as different tasks."""
+    """Names a run's task. Runs on different clocks cannot share an axis, so their tasks differ."""
     words = [show(run.settings[name]) for name in TASK_SETTINGS if run.settings.get(name)]
     return " ".join(words + ["by train steps"] * (run.clock == "train_steps"))
 
@@ -95,7 +104,7 @@ def _task_name(run: Run) -> str:
 def _groups(runs: list[Run]) -> list[Group]:
     names = [name for name in differing(runs) if name not in NEUTRAL_SETTINGS]
     members = list(_split(runs, lambda run: _label(run, names)).values())
-    # That only one algorithm has a setting goes without saying, if the labels differ anyway.
+    # Labels omit settings that differ only by being absent from some runs, if they stay distinct.
     values = _values(run.settings for run in runs)
     contested = [name for name in names if len(values[name]) > 1]
     if len({_label(first, contested) for first, *_ in members}) == len(members):
@@ -108,7 +117,10 @@ def _groups(runs: list[Run]) -> list[Group]:
 
 
 def _preset_implies(name: str, runs: list[Run]) -> bool:
-    """Whether a preset has this setting, and each run its preset's value or else PPO's default."""
+    """Returns True if the runs' presets explain their values of the setting `name`.
+
+    Some run's preset must set it, and each run must have its preset's value or else PPO's default.
+    """
     defaults = resolve.from_dict({}).to_dict()
     taken = [presets.PRESETS.get(show(run.settings.get("preset")), {}) for run in runs]
     return any(name in preset for preset in taken) and all(
@@ -145,6 +157,6 @@ def _split(runs: Iterable[Run], key: Callable[[Run], str]) -> dict[str, list[Run
 
 
 def _natural(text: str) -> list[Any]:
-    """Sorts the numbers within a text by value."""
+    """Returns a sort key that orders the numbers within a text by value."""
     parts = re.split(r"(\d+(?:\.\d+)?(?:e-?\d+)?)", text)
     return [float(part) if index % 2 else part for index, part in enumerate(parts)]

@@ -10,7 +10,11 @@ _MANIFEST = ".distrl-report"  # The digest and name of each file that a report w
 
 
 def replace(folder: Folder, files: dict[str, bytes]) -> None:
-    """A file is a report's only while it is as that report wrote it."""
+    """Writes `files` to `folder`, and removes the files that only an earlier report had.
+
+    A file counts as a report's only while its digest matches the manifest. Raises `FatalError`
+    rather than overwrite any other file.
+    """
     with folder.locked(""):
         listed = set((folder.read(_MANIFEST) or b"").splitlines())
         names = {os.fsdecode(line.partition(b"  ")[2]) for line in listed} | files.keys()
@@ -22,7 +26,7 @@ def replace(folder: Folder, files: dict[str, bytes]) -> None:
                 "Move it, or use another --out."
             )
         entries = {_entry(name, data) for name, data in files.items()}
-        _list(folder, listed | entries)  # If this is cut short, the next report knows both kinds.
+        _list(folder, listed | entries)  # After a crash, the manifest lists old and new files.
         for name, data in files.items():
             folder.write(name, data)
         for name in ours - files.keys():

@@ -1,4 +1,4 @@
-"""The report as one HTML page, which holds its plots and tables and has no script."""
+"""Renders the report as one HTML page that embeds its plots and tables and has no scripts."""
 
 import base64
 import html
@@ -32,11 +32,11 @@ _METHOD = (
 
 
 class Html(str):
-    """Markup. Any other string is text, and is escaped on its way into a tag."""
+    """A string of markup. `_tag` treats any other string as text, and escapes it."""
 
 
 def render(tasks: list[Task], figures: list[list[Plot]], tables: dict[str, bytes]) -> bytes:
-    """`figures` has the plots of each task."""
+    """Returns the page in UTF-8. `figures` holds each task's plots, and `tables` the CSV files."""
     runs = [run for task in tasks for run in task.runs]
     title = tasks[0].name if len(tasks) == 1 else _count(len(tasks), "task")
     facts = [

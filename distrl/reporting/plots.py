@@ -1,4 +1,4 @@
-"""The plots of one task, as PNG and PDF."""
+"""Draws the plots of one task, as PNG and PDF."""
 
 import math
 from collections.abc import Iterator
@@ -26,17 +26,20 @@ _PHASE_COLORS = ("#9aa5b1", "#f0b95a", "#33507a", "#d9dee4")
 
 
 class Plot(NamedTuple):
+    """One rendered plot. Its `name` is the stem of its file names."""
+
     name: str
     title: str
-    files: dict[str, bytes]  # By extension.
+    files: dict[str, bytes]  # The contents of each file, by extension.
 
 
 def color(index: int) -> str:
-    """Of a task's group."""
+    """Returns the colour of the group at `index` in its task."""
     return _COLORS[index % len(_COLORS)]
 
 
 def draw(task: Task) -> list[Plot]:
+    """Returns the task's learning curves, final returns and wall times, where it has the data."""
     with canvas.styled():
         return [
             Plot(name, title, {kind: canvas.save(figure, kind) for kind in ("png", "pdf")})
@@ -50,16 +53,16 @@ def _figures(task: Task) -> Iterator[tuple[str, str, Figure]]:
     for metric in filter(recorded.__contains__, METRICS):
         for axis, words in _AXES.items():
             name = f"{metric.rpartition('/')[2]}-by-{axis}"
-            yield name, f"{METRICS[metric]} against {words}", _progress(task, metric, axis)
+            yield name, f"{METRICS[metric]} against {words}", _curves(task, metric, axis)
     if returns:
-        # The one that more runs have, since evaluation can be off.
+        # Evaluation can be turned off, so this plots the kind of return that more runs have.
         metric = max(returns, key=lambda m: sum(m in run.curves for run in task.runs))
         yield "final_return", f"Final {METRICS[metric].lower()}", _final(task, metric)
     if any(run.env_steps or run.curves for run in task.runs):
         yield "time", "Where the time went", _time(task)
 
 
-def _progress(task: Task, metric: str, axis: str) -> Figure:
+def _curves(task: Task, metric: str, axis: str) -> Figure:
     shown = [
         (index, group, lines)
         for index, group in enumerate(task.groups)

@@ -1,4 +1,4 @@
-"""Makes a report from start to end."""
+"""Builds a whole report: loads the runs, draws the plots, and writes the files."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ PAGE = "index.html"
 
 
 def write(roots: Sequence[str], out: str) -> str:
-    """Reports on the runs in or under `roots`. Returns the page's path."""
+    """Writes a report on the runs in or under `roots` to `out`. Returns its page's path."""
     tasks = groups.by_task(runs.load(roots))
     figures = [
         [plot._replace(name=f"{prefix}-{plot.name}") for plot in plots.draw(task)]
@@ -29,7 +29,7 @@ def write(roots: Sequence[str], out: str) -> str:
 
 
 def _prefixes(tasks: list[groups.Task]) -> list[str]:
-    """A distinct start of a file name for each task."""
+    """Returns a distinct file name prefix for each task."""
     stems = ["-".join(re.findall("[a-z0-9]+", task.name.lower()))[:60] or "task" for task in tasks]
     return [
         f"{stem}.{stems[:n].count(stem) + 1}" if stems.count(stem) > 1 else stem

@@ -29,29 +29,34 @@ type Columns = dict[str, np.ndarray]
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Run:
+    """The settings, timings and learning curves of one run."""
+
     name: str
     settings: Record  # Plain JSON, so that runs of any algorithm and age can be compared.
-    state: str  # Finished, running or stopped.
+    state: str  # "finished", "running" or "stopped".
     env_steps: int
-    clock: str  # The count of steps that its curves are against.
-    secs: dict[str, float]  # By phase.
-    curves: dict[str, Curve]  # By metric. Absent if it has no value yet.
+    clock: str  # The unit of the curves' steps: "env_steps" or "train_steps".
+    secs: dict[str, float]  # The wall time spent in each of `PHASES`.
+    curves: dict[str, Curve]  # By metric. A metric that has no value yet is absent.
 
     @property
     def finished(self) -> bool:
+        """Whether the run has written its result."""
         return self.state == "finished"
 
     @property
     def seed(self) -> Any:
+        """The run's seed, or None if its settings have none."""
         return self.settings.get("seed")
 
     def latest(self, metric: str) -> float | None:
+        """Returns the last recorded value of `metric`, or None if there is none."""
         curve = self.curves.get(metric)
         return float(curve.values[-1]) if curve else None
 
 
 def load(roots: Sequence[str]) -> list[Run]:
-    """Every run in or under `roots`, once. Each is named by what sets its path apart."""
+    """Reads every run in or under `roots` once, and names it by its relative path."""
     folders: dict[str, Folder] = {}
     for root in roots:
         if not (found := list(_find(open_folder(root), set()))):
@@ -67,7 +72,7 @@ def _find(folder: Folder, visited: set[str]) -> Iterator[Folder]:
         return
     visited.add(place)
     names = folder.names_in("")
-    # Other programs have a config.json too. Beside metrics, it is a run's even if damaged.
+    # Other programs have a config.json too. One beside a metrics file counts even if damaged.
     if CONFIG in names and (METRICS in names or b'"run_id"' in (folder.read(CONFIG) or b"")):
         yield folder
         return
@@ -82,7 +87,7 @@ def _read(folder: Folder, name: str) -> Run:
         raise FatalError(f"{folder.path(CONFIG)} is not distrl's. Name only folders of its runs.")
     _, settings, clock = cast(records.SavedRun, records.load_run(folder))
 
-    # In the reverse of the order they are written, so that a live run's files agree.
+    # The files are read in the reverse of their writing order, so that a live run's files agree.
     result = records.read_json(folder, RESULT)
     if result is not None and not _is_finite(result.get(SECS)):
         raise FatalError(f"{folder.path(RESULT)} has no number for {SECS}.")
@@ -91,7 +96,7 @@ def _read(folder: Folder, name: str) -> Run:
         folder, METRICS, clock, STEPS, "wait_secs", "compute_secs", TRAIN_RETURN, SUCCESS
     )
     secs = _phases(metrics, result[SECS] if result else 0.0)
-    # An evaluation's own time is when it came back. Its policy existed earlier.
+    # An evaluation records when its result arrived. Plots use when training reached its policy.
     evaluations[SECS] = np.interp(
         evaluations[clock],
         np.r_[0, metrics[clock]],
@@ -108,7 +113,7 @@ def _read(folder: Folder, name: str) -> Run:
 
 
 def _columns(folder: Folder, name: str, clock: str, *keys: str) -> Columns:
-    """In order of the `clock`, with NaN for a value that is null or absent."""
+    """Reads columns of the JSON Lines file `name`, sorted by `clock`. Missing values are NaN."""
     keys = tuple(dict.fromkeys((clock, SECS, *keys)))
     values = (line.get(key) for line in records.iter_lines(folder, name) for key in keys)
     try:
@@ -123,7 +128,10 @@ def _columns(folder: Folder, name: str, clock: str, *keys: str) -> Columns:
 
 
 def _phases(metrics: Columns, final_secs: float) -> dict[str, float]:
-    """The first iteration counts as start-up: in it the actors load and the update compiles."""
+    """Returns the seconds of wall time that the run spent in each of `PHASES`.
+
+    The first iteration counts as start-up, because the actors load and the update compiles in it.
+    """
     startup, latest = map(float, metrics[SECS][[0, -1]]) if len(metrics[SECS]) else (0.0, 0.0)
     wait, compute = (float(np.nansum(metrics[key][1:])) for key in ("wait_secs", "compute_secs"))
     other = max(final_secs, latest) - startup - wait - compute
@@ -135,4 +143,5 @@ def _is_finite(value: Any) -> bool:
 
 
 def _is_held(folder: Folder) -> bool:
+    """Returns True if a learner holds an unexpired lease on the run's folder."""
     return time.time() - (lease.holder(folder) or {}).get("renewed", 0) < lease.EXPIRY_SECS

@@ -1,4 +1,4 @@
-"""How the page looks."""
+"""The CSS of the report's page."""
 
 STYLESHEET = """
 :root { --ink: #1c2430; --muted: #5d6877; --rule: #e1e5ea; --link: #2166c0; }

@@ -1,4 +1,4 @@
-"""The report's figures as CSV: a row for each run, and a row for each group."""
+"""Formats the report's numbers as CSV, with a row for each run and a row for each group."""
 
 import csv
 import io
@@ -14,6 +14,7 @@ RETURNS = (EVAL_RETURN, TRAIN_RETURN)
 
 
 def files(tasks: list[Task]) -> dict[str, bytes]:
+    """Returns the contents of runs.csv and groups.csv, by file name."""
     settings = groups.differing([run for task in tasks for run in task.runs])
     pairs = [(task, group) for task in tasks for group in task.groups]
     return {
@@ -49,7 +50,7 @@ def _group_row(task: Task, group: Group) -> Record:
 
 def _csv(rows: list[Record]) -> bytes:
     stream = io.StringIO()
-    # Quoted, text stays in one cell even where a spreadsheet splits at semicolons.
+    # Quoting keeps text in one cell even where a spreadsheet splits at semicolons.
     writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(rows[0])
     writer.writerows(map(_cell, row.values()) for row in rows)

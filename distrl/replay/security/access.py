@@ -1,4 +1,4 @@
-"""A client's first contact with the replay server: whether it may come in, and by which way."""
+"""Checks that a client and the replay server trust each other, and picks the address to use."""
 
 import os
 import pathlib
@@ -25,7 +25,7 @@ def check(key_path: str | None, address: str) -> str:
         owner, is_local = same_user.owner_of_peer(server), host == server.getsockname()[0]
     if reply == tls.KEY_NEEDED:
         raise FatalError(f"The replay server at {address} needs --cluster_key.")
-    # A server tells its workers which module to import, so a stranger's is not to be obeyed.
+    # A server tells its workers which module to import, so another user's server is refused.
     if reply == same_user.REFUSED or not (owner is None or same_user.is_trusted(owner)):
         raise FatalError(
             f"The replay server at {address} belongs to another user. Choose another "

@@ -1,4 +1,4 @@
-"""The cluster key: one private key and its certificate, which every host holds and alone trusts."""
+"""The cluster key: a private key and certificate that all hosts share. They trust no other."""
 
 import datetime
 import os
@@ -6,12 +6,12 @@ import ssl
 
 from distrl.errors import FatalError
 
-NAME = "distrl cluster"  # In every certificate.
+NAME = "distrl cluster"  # The common name in every certificate.
 
 
 def generate(path: str) -> None:
-    """Writes a new key that only its owner can read. Never overwrites."""
-    # Here, so that the roles, which only read keys, need not load it.
+    """Writes a new key to `path`, readable only by its owner. Never overwrites a file."""
+    # These imports are local so that processes that only read keys need not load `cryptography`.
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec
@@ -23,7 +23,7 @@ def generate(path: str) -> None:
         subject_name=name,
         public_key=key.public_key(),
         serial_number=x509.random_serial_number(),
-        # Valid whatever a host's clock says. A key is retired by replacing the file.
+        # These dates hold whatever a host's clock says. To retire a key, replace its file.
         not_valid_before=datetime.datetime(2000, 1, 1),
         not_valid_after=datetime.datetime(9999, 12, 31),
     ).sign(key, hashes.SHA256())
@@ -37,13 +37,13 @@ def generate(path: str) -> None:
 
 
 def read(path: str) -> bytes:
-    """The certificate and the private key, in PEM format."""
+    """Returns the certificate and the private key, in PEM format."""
     with open(path, "rb") as file:
         return file.read()
 
 
 def tls_context(path: str, *, server: bool) -> ssl.SSLContext:
-    """TLS 1.3 in which both sides must prove that they hold the key at `path`."""
+    """Returns a TLS 1.3 context in which both sides must prove that they hold the key at `path`."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     context.check_hostname = False  # The key names a cluster, not a host.

@@ -1,4 +1,4 @@
-"""Choosing ports, and checking that they are free."""
+"""Chooses TCP ports, listens on them, and checks that they are free."""
 
 import contextlib
 import os
@@ -8,14 +8,14 @@ import time
 
 from distrl.errors import FatalError
 
-# Below the range that Linux hands to outgoing connections, one of which could otherwise take the
-# port while its server restarts.
+# These ports lie below the range that Linux gives to outgoing connections. Such a connection could
+# otherwise take a port while its server restarts.
 _PRIVATE_PORTS = range(20_000, 32_000)
 _RELEASE_SECS = 1.5
 
 
 def listen(port: int, *, loopback_only: bool = False) -> socket.socket:
-    """A socket that listens on every interface, or on every address of the loopback device."""
+    """Returns a socket that listens on `port`, on every interface or only on loopback."""
     try:
         dual = socket.has_dualstack_ipv6()
         family = socket.AF_INET6 if dual else socket.AF_INET
@@ -31,7 +31,10 @@ def listen(port: int, *, loopback_only: bool = False) -> socket.socket:
 
 
 def require_free(port: int) -> None:
-    """Waits briefly, since a replay service outlives its killed parent by a moment."""
+    """Raises `FatalError` if `port` stays in use.
+
+    Waits briefly first, since a replay service outlives its killed parent by a moment.
+    """
     deadline = time.monotonic() + _RELEASE_SECS
     while time.monotonic() < deadline:
         if _is_free(port):
@@ -41,6 +44,7 @@ def require_free(port: int) -> None:
 
 
 def pick_free() -> int:
+    """Returns a random port that is free now, without reserving it."""
     for port in filter(_is_free, random.SystemRandom().sample(_PRIVATE_PORTS, 100)):
         return port
     raise FatalError("Found no free port. Name one with --reverb_port.")

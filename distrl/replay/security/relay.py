@@ -18,7 +18,7 @@ CHUNK_BYTES = 256 * 1024
 
 @contextlib.contextmanager
 def accepting(listener: socket.socket, handle: Callable[[socket.socket], None]) -> Iterator[None]:
-    """Runs `handle` on each connection, in a thread of its own."""
+    """Accepts connections while the block runs, and calls `handle` on each in its own thread."""
     closed = threading.Event()
 
     def serve(connection: socket.socket) -> None:
@@ -33,7 +33,7 @@ def accepting(listener: socket.socket, handle: Callable[[socket.socket], None]) 
             try:
                 connection, _ = listener.accept()
             except OSError:
-                closed.wait(0.1)  # Closed, or out of descriptors for now.
+                closed.wait(0.1)  # The listener is closed, or descriptors have run out for now.
             else:
                 threads.start(lambda connection=connection: serve(connection))  # type: ignore[misc]
 
@@ -47,7 +47,10 @@ def accepting(listener: socket.socket, handle: Callable[[socket.socket], None]) 
 
 
 def forward(client: socket.socket, server_path: str, silence_secs: float | None) -> None:
-    """Returns when either side closes, or when both have been quiet for `silence_secs`."""
+    """Relays bytes between `client` and the Unix socket at `server_path`.
+
+    Returns when either side closes, or when both have been silent for `silence_secs`, if given.
+    """
     client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     with socket.socket(socket.AF_UNIX) as server:
         server.settimeout(HANDSHAKE_SECS)

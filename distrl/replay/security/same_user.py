@@ -1,4 +1,4 @@
-"""Lets this user's processes on this machine, and nobody else's, through to a server."""
+"""Lets only processes of this user or of root, on this machine, connect to a server."""
 
 import contextlib
 import ipaddress
@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from distrl.replay.security import ports, relay
 
-# distrl's own clients ask for the Unix socket, and then need no relay.
-# The question is valid HTTP/2, with a frame of no known type, so that bare gRPC does not hang up.
+# distrl's own clients ask for the path of the Unix socket, and then need no relay. The request is
+# valid HTTP/2, with a frame of an unknown type, so that a plain gRPC server does not hang up on it.
 ASK_FOR_PATH = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 ASK_FOR_PATH += b"\0\0\0\x04\0\0\0\0\0" + b"\0\0\0\xd1\0\0\0\0\0"
 PATH_IS = b"distrl: my socket is "
@@ -22,13 +22,15 @@ _ESTABLISHED = "01"
 
 
 class PrivateSocket(NamedTuple):
+    """A listening Unix socket, and the path at which clients connect to it."""
+
     listener: socket.socket
     path: str  # Only this user can open it, and only while this process lives.
 
 
 @contextlib.contextmanager
 def private_socket() -> Iterator[PrivateSocket]:
-    """A listening Unix socket. It has no name in any folder, so a kill leaves nothing behind."""
+    """Yields a listening Unix socket that is in no folder, so a killed process leaves no file."""
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(socket.socket(socket.AF_UNIX))
         with tempfile.TemporaryDirectory(prefix="distrl-") as scratch:
@@ -42,7 +44,7 @@ def private_socket() -> Iterator[PrivateSocket]:
 
 @contextlib.contextmanager
 def gateway(port: int, server_path: str) -> Iterator[None]:
-    """Listens on `port` of the loopback device, for the server at the Unix socket `server_path`."""
+    """Admits trusted users on loopback `port` to the server at the Unix socket `server_path`."""
 
     def admit(peer: socket.socket) -> None:
         peer.settimeout(relay.HANDSHAKE_SECS)
@@ -60,12 +62,15 @@ def gateway(port: int, server_path: str) -> Iterator[None]:
 
 
 def is_trusted(user: int | None) -> bool:
-    """Root can read this process's memory anyway, and runs the port forwarders of containers."""
+    """Returns True if the user id `user` is this process's own or root's.
+
+    Root can read this process's memory anyway, and runs the port forwarders of containers.
+    """
     return user in (os.geteuid(), 0)
 
 
 def owner_of_peer(connection: socket.socket) -> int | None:
-    """The user id behind the other end, if that is an open TCP socket of this machine."""
+    """Returns the user id that owns the peer's socket, or None if that is not open on this host."""
     ends = (_plain(*connection.getpeername()[:2]), _plain(*connection.getsockname()[:2]))
     far_port = f":{ends[0][1]:04X} "
     for table in pathlib.Path("/proc/net").glob("tcp*"):
@@ -80,7 +85,7 @@ def owner_of_peer(connection: socket.socket) -> int | None:
 
 
 def _parsed(entry: str) -> tuple[str, int]:
-    """The kernel prints an address as 32-bit words, in hexadecimal."""
+    """Parses a host and port from /proc/net/tcp, where a host is 32-bit words in hexadecimal."""
     address, port = entry.split(":")
     words = (int(address[start : start + 8], 16) for start in range(0, len(address), 8))
     return _plain(b"".join(word.to_bytes(4, sys.byteorder) for word in words), int(port, 16))

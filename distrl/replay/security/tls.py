@@ -11,13 +11,13 @@ from distrl.replay.security import cluster_key, ports, relay
 
 KEY_NEEDED = b"distrl: this port needs --cluster_key\n"
 _SILENCE_SECS = 60.0  # Every role exchanges heartbeats, so a link this quiet is dead.
-_MAX_HANDSHAKES = 256  # Bounds what strangers can tie up.
+_MAX_HANDSHAKES = 256  # Limits the threads and sockets that unauthenticated peers can hold.
 _TLS_FIRST_BYTE = b"\x16"
 
 
 @contextlib.contextmanager
 def gateway(key_path: str, port: int, server_path: str) -> Iterator[None]:
-    """Listens on `port` of every interface, for the server at the Unix socket `server_path`."""
+    """Admits key holders on `port` of any interface to the server's Unix socket `server_path`."""
     context = cluster_key.tls_context(key_path, server=True)
     handshakes = threading.Semaphore(_MAX_HANDSHAKES)
 
@@ -41,7 +41,10 @@ def gateway(key_path: str, port: int, server_path: str) -> Iterator[None]:
 
 
 def require_same_key(connection: socket.socket, key_path: str, address: str) -> None:
-    """Makes a handshake with the server at `address`, and says why if it fails."""
+    """Makes a TLS handshake with the server at `address`, over `connection`.
+
+    Raises `FatalError` if the server has a different key, or does not use TLS.
+    """
     try:
         cluster_key.tls_context(key_path, server=False).wrap_socket(connection).close()
     except ssl.SSLCertVerificationError:

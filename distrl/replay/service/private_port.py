@@ -1,7 +1,9 @@
 """Puts a gRPC server behind a Unix socket, for libraries that can only listen on a TCP port.
 
-Reverb and TensorFlow listen on every interface, and serve whoever connects. Their code offers no
-way to change that, so the listening socket is replaced under them.
+Reverb and TensorFlow listen on every interface, and serve whoever connects. They offer no way to
+change that, so this module replaces their listening socket after they start.
+
+`reverb_server` imports this file, which must therefore use only Python 3.11's standard library.
 """
 
 import contextlib
@@ -23,9 +25,10 @@ class PortError(Exception):
 
 @contextlib.contextmanager
 def replaced_by(listener: socket.socket, port: int) -> Iterator[None]:
-    """Start the server on `port` in this block. It then accepts on `listener`, and on no port.
+    """Moves a server that the block starts on `port` to the Unix socket `listener`.
 
-    No connection by TCP reaches it at any moment. It must bind with SO_REUSEPORT, as gRPC does.
+    No TCP connection reaches the server at any moment. The server must bind with SO_REUSEPORT, as
+    gRPC does. Raises `PortError` if the port cannot be closed.
     """
     with contextlib.ExitStack() as stack:
         with _explaining(port):
@@ -48,7 +51,7 @@ def _explaining(port: int) -> Iterator[None]:
 
 
 def _decoy(family: socket.AddressFamily, port: int) -> socket.socket:
-    """A listener that never accepts, and that the kernel prefers to any later one on its port."""
+    """Returns a listener that never accepts, which the kernel prefers to later ones on `port`."""
     dual = family == socket.AF_INET6
     decoy = socket.create_server(("", port), family=family, reuse_port=True, dualstack_ipv6=dual)
     choose_the_first = ctypes.create_string_buffer(struct.pack("HBBI", _BPF_RETURN, 0, 0, 0))
@@ -58,7 +61,7 @@ def _decoy(family: socket.AddressFamily, port: int) -> socket.socket:
 
 
 def _sockets_on(port: int) -> Iterator[int]:
-    """The descriptors of this process's TCP listeners on `port`."""
+    """Yields the file descriptors of this process's TCP listeners on `port`."""
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         try:
             copy = os.dup(descriptor)  # Its owner may close the original at any moment.
@@ -76,7 +79,10 @@ def _sockets_on(port: int) -> Iterator[int]:
 
 
 def _replace(descriptor: int, listener: socket.socket) -> None:
-    """An epoll set forgets a socket that is closed, so the new one is entered as the old was."""
+    """Makes `descriptor` refer to `listener`, and adds it to the old socket's epoll sets.
+
+    An epoll set forgets a socket that is closed, so the new one is registered with the same events.
+    """
     entries = []
     for info in Path("/proc/self/fdinfo").iterdir():
         with contextlib.suppress(FileNotFoundError):

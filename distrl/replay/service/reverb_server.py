@@ -1,11 +1,14 @@
 """Runs Reverb's server until it is killed or its parent dies.
 
-Standard input holds the order, as JSON: `parent`, `port`, `tables`, and `listener`, the descriptor
-of a Unix socket to serve on in place of the port, or null. With no order it only checks that Reverb
-loads.
+This script runs in an environment of its own, where distrl is not installed. It must keep to Python
+3.11, and import only the standard library and the files beside it.
 
-Once the server listens, an empty line goes to standard output every second as a sign of life. A
-failure is one last line there.
+Standard input holds the options as JSON: `parent` (a process id), `port`, `tables` and `listener`.
+`listener` is the descriptor of a Unix socket to serve on in place of the port, or null. With empty
+input, the script only checks that Reverb loads.
+
+Once the server listens, the script prints an empty line every second as a heartbeat. If it fails,
+it prints the reason as its last line.
 """
 
 import contextlib
@@ -27,26 +30,27 @@ _PR_SET_PDEATHSIG = 1
 
 
 def main() -> None:
+    """Serves the tables that standard input describes, or only checks that Reverb loads."""
     import private_port  # Beside this file, and so importable only when it runs as a script.
 
-    order = json.loads(sys.stdin.read() or "null")
+    options = json.loads(sys.stdin.read() or "null")
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if order and os.getppid() != order["parent"]:
-        return  # It died before the line above could take effect.
+    if options and os.getppid() != options["parent"]:
+        return  # The parent died before `prctl` could take effect.
     try:
         reverb = _load_reverb()
     except (ImportError, OSError) as error:
         _fail(1, error)
-    if not order:
+    if not options:
         return
-    tables = [_table(reverb, **table) for table in order["tables"]]
+    tables = [_table(reverb, **table) for table in options["tables"]]
     try:
         with contextlib.ExitStack() as stack:
-            if order["listener"] is not None:
-                listener = socket.socket(fileno=order["listener"])
-                stack.enter_context(private_port.replaced_by(listener, order["port"]))
+            if options["listener"] is not None:
+                listener = socket.socket(fileno=options["listener"])
+                stack.enter_context(private_port.replaced_by(listener, options["port"]))
             # With no checkpointer, no client can make the server write or clear files.
-            _server = reverb.Server(tables, order["port"], None)
+            _server = reverb.Server(tables, options["port"], None)
     except private_port.PortError as error:
         _fail(CANNOT_CLOSE_PORT, error)
     while True:
@@ -55,10 +59,11 @@ def main() -> None:
 
 
 def _load_reverb() -> Any:
-    """Reverb's extension module, which holds the whole server.
+    """Loads and returns Reverb's extension module, which holds the whole server.
 
-    `import reverb` would bring all of TensorFlow, at six times the memory and start-up time. The
-    extension needs one library of it, whose symbols clash with Reverb's unless they stay local.
+    `import reverb` would load all of TensorFlow, at six times the memory and start-up time. The
+    extension needs only one TensorFlow library, whose symbols clash with Reverb's unless kept
+    local.
     """
     packages = Path(sysconfig.get_path("platlib"))
     ctypes.CDLL(str(packages / TENSORFLOW_LIBRARY), os.RTLD_LOCAL)
@@ -71,7 +76,7 @@ def _load_reverb() -> Any:
 
 
 def _table(reverb: Any, name: str, capacity: int, reads: int, blocks_when_full: bool) -> Any:
-    """A first-in, first-out table. An item leaves it after `reads` reads, or with 0 never."""
+    """Builds a FIFO table that removes an item after `reads` reads, unless `reads` is 0."""
     unlimited = sys.float_info.max
     limiter = reverb.RateLimiter(
         samples_per_insert=1.0,
@@ -93,7 +98,7 @@ def _table(reverb: Any, name: str, capacity: int, reads: int, blocks_when_full: 
 
 def _fail(exit_code: int, error: Exception) -> NoReturn:
     print(str(error).strip().partition("\n")[0], flush=True)
-    os._exit(exit_code)  # Stopping the server in good order would wait for its clients.
+    os._exit(exit_code)  # A clean shutdown of the server would wait for its clients.
 
 
 if __name__ == "__main__":
