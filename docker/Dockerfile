@@ -7,8 +7,8 @@ ARG BASE_IMAGE=python:3.14-slim
 FROM ${BASE_IMAGE} AS dependencies
 COPY requirements/python3.14.txt /requirements.txt
 COPY docker/wheels /wheels
-# With wheels in docker/wheels, nothing is downloaded. The lock lists every package, and --no-deps
-# keeps TF-Agents' own pins out. uv installs it in a fraction of the time that pip takes.
+# If docker/wheels has wheels, nothing is downloaded. The lock file lists every package, and
+# --no-deps keeps TF-Agents' own pins out. uv installs the packages much faster than pip does.
 RUN set -e; \
     if ls /wheels/*.whl >/dev/null 2>&1; then offline="--no-index --find-links=/wheels"; fi; \
     python3 -m venv /opt/distrl; \
@@ -16,7 +16,7 @@ RUN set -e; \
     /opt/distrl/bin/uv pip install --no-cache $offline --python=/opt/distrl --compile-bytecode \
         --no-deps --requirement=/requirements.txt
 
-# Likewise for the sources: the image gets what setup.py installs, and no file that lay beside it.
+# This stage keeps the source tree out of the image, which gets only what setup.py installs.
 FROM dependencies AS package
 COPY setup.py pyproject.toml README.md docker/compose-role docker/compose-setup /source/
 COPY distrl /source/distrl
@@ -24,7 +24,7 @@ RUN /opt/distrl/bin/pip install --no-cache-dir --compile --no-deps --no-index \
         --no-build-isolation --root=/package /source \
     && install /source/compose-role /source/compose-setup /package/opt/distrl/bin/
 
-# The replay service, and the Python 3.11 that uv fetches for it if the base image has none.
+# Builds the replay service. uv downloads Python 3.11 for it if the base image has none.
 FROM package AS service
 RUN set -e; \
     if ls /wheels/*.whl >/dev/null 2>&1; then export UV_OFFLINE=1 UV_FIND_LINKS=/wheels; fi; \
@@ -42,7 +42,8 @@ RUN python3 -m compileall -q -x '/(tests?|site-packages)/' \
 COPY --from=dependencies /opt/distrl /opt/distrl
 COPY --from=service /opt/cache /opt/cache
 COPY --from=package /package/opt/distrl /opt/distrl
-# The cache is where distrl looks for the service. It is read-only, so Matplotlib gets another.
+# distrl looks for the replay service in XDG_CACHE_HOME. That folder is read-only, so Matplotlib
+# gets a cache folder of its own.
 ENV PATH=/opt/distrl/bin:$PATH HOME=/tmp PYTHONUNBUFFERED=1 \
     XDG_CACHE_HOME=/opt/cache MPLCONFIGDIR=/tmp/matplotlib
 

@@ -8,7 +8,7 @@ x-state: &state state:/state:ro
 
 x-service: &service
   image: distrl
-  pull_policy: never # It is built here. An image of that name in a registry is someone else's.
+  pull_policy: never # The image is built locally. A registry's "distrl" would be someone else's.
   user: ${DISTRL_UID:-1000}:${DISTRL_UID:-1000}
   cap_drop: [ALL]
   security_opt: ["no-new-privileges=true"]

@@ -1,4 +1,4 @@
-"""An algorithm of your own: Expected SARSA with a soft policy. See docs/algorithms.md."""
+"""An algorithm of your own: Expected SARSA with a soft policy. See docs/own_algorithms.md."""
 
 import tensorflow as tf
 

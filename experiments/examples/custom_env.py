@@ -42,7 +42,7 @@ class Maze(gymnasium.Env):
         grid[tuple(self.goal)], grid[tuple(self.position)] = (40, 170, 70), (40, 80, 220)
         return grid.repeat(32, axis=0).repeat(32, axis=1)
 
-    # With these two, a resumed run goes on exactly. distrl saves `np_random` itself.
+    # These two methods let a run resume mid-episode. distrl saves `np_random` itself.
     def save_state(self):
         return {"position": self.position, "goal": self.goal}
 

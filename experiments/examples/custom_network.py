@@ -12,7 +12,7 @@ import distrl
 
 
 class ResidualTorso(keras.Model):
-    """Takes a batch of normalized observations, and gives features [batch, width]."""
+    """Maps a batch of normalized observations to features [B, width]."""
 
     def __init__(self, width: int = 64) -> None:
         super().__init__()

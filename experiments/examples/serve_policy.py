@@ -3,7 +3,8 @@
 echo '{"observation": [0, 0, 0.1, 0], "first": true}' |
     python experiments/examples/serve_policy.py runs/custom
 
-A request has `observation`, `first` as an episode starts, and `reward` if the policy sees that.
+A request has an `observation`. It also has `first` at the start of an episode, and the last
+action's `reward` if the policy was trained with --use_previous_reward.
 """
 
 import argparse
