@@ -26,7 +26,7 @@ class Run:
         buffer = buffer_for(self.algorithm, self.task.spaces)
         self.policy = self.algorithm.policy
         self.trainer = Trainer(self.task.spaces, self.algorithm, buffer, strategy)
-        self.progress = self.trainer.begin("here")
+        self.state = self.trainer.begin("here")
         self.rng = np.random.default_rng(config.seed)
         self.episodes = self._episodes(self.task, config.num_envs)
         self.episodes.start(self.rng)
@@ -40,22 +40,22 @@ class Run:
         self.episodes.close()
 
     def collect(self):
-        shard = self.progress.iteration % self.config.num_shards  # All environments take turns.
-        exploration = self.algorithm.exploration(self.progress.env_steps, shard)
+        shard = self.state.iteration % self.config.num_shards  # All environments take turns.
+        exploration = self.algorithm.exploration(self.state.env_steps, shard)
         return self._rollout(self.episodes, self.rng, exploration)
 
     def iterate(self):
         sequence = self.collect()
-        rollout = scores.outcome(self.episodes.take_stats(), {}, continued=True)
+        rollout = scores.summarize(self.episodes.take_stats(), {}, continued=True)
         data = Collected(sequence, self.config.batch_size, (rollout,))
-        self.progress, metrics, self.histograms = self.trainer.train(self.progress, data)
+        self.state, metrics, self.histograms = self.trainer.train(self.state, data)
         return metrics
 
     def train(self, env_steps, until=np.inf):
         """Returns the greedy score, as soon as that reaches `until`."""
-        while self.progress.env_steps + self.config.batch_size <= env_steps:
+        while self.state.env_steps + self.config.batch_size <= env_steps:
             self.iterate()
-            due = self.progress.env_steps % 4096 < self.config.batch_size
+            due = self.state.env_steps % 4096 < self.config.batch_size
             if due and until < np.inf and (score := self.score()) >= until:
                 return score
         return self.score()

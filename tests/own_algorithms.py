@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import signal
+import time
 
 import numpy as np
 
@@ -18,8 +19,10 @@ class Bandit(Source):
     rounds = 0
 
     def next(self, state):
-        if os.environ.get("STOP_IN_ROUND") == str(self.rounds):
-            os.kill(os.getpid(), signal.SIGTERM)
+        if self.rounds == 25 and os.path.exists("crash"):
+            os.remove("crash")
+            time.sleep(1)  # For the checkpoint.
+            os.kill(os.getpid(), signal.SIGKILL)
         rng, shape = (
             np.random.default_rng([self.config.seed, self.rounds]),
             self.example.action.shape,

@@ -160,8 +160,8 @@ def test_q_learning_takes_only_legal_actions():
 def test_policy_and_value_can_each_have_an_optimizer_a_schedule_and_a_number_of_updates():
     own = {"value_optimizer": "adamw", "value_learning_rate_schedule": "0", "value_updates": 3}
     run = Run(CUE, **small("pg", advantage="gae", minibatch_size=None, policy_updates=2, **own))
-    before, metrics = run.progress.variables, run.iterate()
-    after = run.progress.variables
+    before, metrics = run.state.variables, run.iterate()
+    after = run.state.variables
     assert after["adam/decays"][0] == pytest.approx(0.9**2)
     assert after["value_adamw/decays"][0] == pytest.approx(0.9**3)
     assert (after["value/0/kernel"] == before["value/0/kernel"]).all()
@@ -172,7 +172,7 @@ def test_policy_and_value_can_each_have_an_optimizer_a_schedule_and_a_number_of_
 def test_the_actor_of_td3_waits_for_two_critic_steps():
     with Run(CUE, **small("td3", initial_collect_steps=0, samples_per_insert=1)) as run:
         run.iterate()
-    decays = [run.progress.variables[f"{prefix}adam/decays"][0] for prefix in ("critic_", "")]
+    decays = [run.state.variables[f"{prefix}adam/decays"][0] for prefix in ("critic_", "")]
     assert decays == pytest.approx([0.9**4, 0.9**2])
 
 
@@ -196,8 +196,8 @@ def test_the_actor_of_td3_waits_for_two_critic_steps():
 def test_the_ratio_of_samples_to_inserts_holds_for_any_sizes(sizes):
     with Run(CUE, **small("apex_dqn", initial_collect_steps=0, n_step=40, **sizes)) as run:
         run.train(40 * run.config.batch_size)
-    samples = run.progress.train_steps * sizes["minibatch_size"]
-    assert samples == run.progress.env_steps * sizes["samples_per_insert"]
+    samples = run.state.train_steps * sizes["minibatch_size"]
+    assert samples == run.state.env_steps * sizes["samples_per_insert"]
 
 
 class NoMean(DQN):

@@ -159,7 +159,7 @@ def test_a_diverged_step_cuts_its_episode_and_is_left_out():
     np.testing.assert_equal(step.info["place/x"][0], np.nan)
     assert step.info[DIVERGED].tolist() == [1, 0]
     assert DIVERGED not in push(episodes).info
-    assert not len(scores.outcome(episodes.take_stats(), {}, True).episodes)
+    assert not len(scores.summarize(episodes.take_stats(), {}, True).episodes)
 
 
 @pytest.mark.parametrize("name", ["HalfCheetah-v5", "cheetahs"])

@@ -91,12 +91,9 @@ class TestASourceThatTakesNoEnvSteps:
         actions = api.load_policy(bandit.root)(np.random.default_rng(0).normal(size=(50, 4)))
         assert not np.any(actions)
 
-    def test_it_resumes_to_the_same_weights(self, bandit, distrl, monkeypatch):
-        monkeypatch.setenv("STOP_IN_ROUND", "25")
-        distrl.start_train(*BANDIT).process.wait(180)
-        assert 0 < len(distrl.lines()) < 40
-        monkeypatch.delenv("STOP_IN_ROUND")
-        distrl.train()
+    def test_it_resumes_to_the_same_weights(self, bandit, distrl):
+        (distrl.folder / "crash").touch()
+        assert "Resuming at" in distrl.train(*BANDIT, "--checkpoint_interval_secs=0").stdout
         distrl.assert_same_as(bandit)
 
     def test_python_takes_the_spec_itself(self, bandit, tmp_path):

@@ -82,7 +82,7 @@ def test_the_weights_of_a_keras_2_torso_act_the_same_in_keras_3(tmp_path):
     stored = RUNS[0].with_name("format_3_torso")
     run = Run("InvertedPendulum-v5", torso="tests.sample_tasks:dropout_torso", actor_fc_layers=[4])
     newest = checkpoints.load_newest(open_folder(str(stored)))
-    weights = torso_names.renumbered(newest, run.progress.variables).policy
+    weights = torso_names.renumbered(newest, run.state.variables).policy
     NamedVariables(run.policy.variables).assign(weights)
     exporter = Exporter(run.policy, run.task.spaces, None)
     exporter.export(LocalFolder(str(tmp_path)), "policy", 0, 0, 0.0)

@@ -88,9 +88,9 @@ def test_three_seeds_get_4_3_standard_errors_and_one_gets_no_interval(values):
 @given(st.lists(st.integers(1, 1500), min_size=1, max_size=4))
 def test_a_mean_keeps_its_members_and_ends_with_the_shortest(lengths):
     mean, _ = curves.average([curves.thin(curve([n] * size)) for n, size in enumerate(lengths)])
-    assert mean.env_steps[-1] == min(lengths)
+    assert mean.steps[-1] == min(lengths)
     assert np.allclose(mean.values, (len(lengths) - 1) / 2)
-    assert np.allclose(mean.wall_secs, 2 * mean.env_steps)
+    assert np.allclose(mean.wall_secs, 2 * mean.steps)
 
 
 @given(st.integers(1, 5000))
@@ -98,7 +98,7 @@ def test_thinning_keeps_a_straight_line_and_its_ends(length):
     thinned = curves.thin(curve(range(length)))
     assert len(thinned.values) == min(length, curves.MAX_POINTS)
     assert (thinned.values[0], thinned.values[-1]) == (0, length - 1)
-    assert np.allclose(thinned.values, thinned.env_steps - 1)
+    assert np.allclose(thinned.values, thinned.steps - 1)
 
 
 def test_groups_are_labelled_by_what_can_affect_learning(tmp_path):

@@ -46,6 +46,6 @@ def test_a_preset_s_second_lambda_gives_way_as_in_a_new_run(resume):
 def test_a_warm_start_takes_every_setting_that_shapes_the_network(resume, tmp_path):
     shape = {"frame_stack": 3, "network": "lstm", "memory_size": 8, "use_previous_reward": True}
     with Run("CartPole-v1", **shape) as source:
-        checkpoints.save(LocalFolder(str(tmp_path / "source")), source.progress)
+        checkpoints.save(LocalFolder(str(tmp_path / "source")), source.state)
     config = resume(env_name="CartPole-v1", warmstart_path=str(tmp_path / "source"))
     assert {name: getattr(config.model, name) for name in shape} == shape

@@ -27,10 +27,10 @@ def weights_after(iterations, algorithm, **env_kwargs):
     own |= {"minibatch_size": 64, "optimizer": "adam"} if algorithm == "ppo" else {}
     name = "tests.odd_tasks:Doors"
     with Run(name, algorithm=algorithm, env_kwargs=env_kwargs, **SMALL, **own) as run:
-        first = run.progress.policy
+        first = run.state.policy
         for _ in range(iterations):
             run.iterate()
-    last = run.progress.policy
+    last = run.state.policy
     return {name: last[name] - first[name] for name in last if name.endswith("kernel")}
 
 

@@ -44,7 +44,7 @@ def test_evaluations_are_recorded_and_score_the_same(tmp_path):
         config = resolve.from_dict({"env_name": "tests.test_video:Dawn", **settings})
         task, watchdog = tasks.load(config, evaluation=True)
         algorithm, folder = building.build(config, task), LocalFolder(str(tmp_path))
-        evaluator = Evaluator(task, algorithm, folder, watchdog, filmed=tasks.filmed(config, {}))
+        evaluator = Evaluator(task, algorithm, folder, watchdog, filmed=tasks.for_video(config, {}))
         weights = NamedVariables(algorithm.policy.variables).read()
         for steps in (0, 100):
             review = protocol.EvalRequest("", 1, steps, 1, steps, episodes=3, final=False)

@@ -22,7 +22,7 @@ def indices_of(config: Config) -> range:
     return range(config.num_envs, config.num_envs + min(config.eval_episodes, MAX_PARALLEL_ENVS))
 
 
-def with_an_end(task: Task) -> Task:
+def with_time_limit(task: Task) -> Task:
     """Returns `task` with a time limit, so that every evaluation episode ends.
 
     A task that has a limit loses its soft horizon, so that whole episodes are scored. Any other
@@ -33,7 +33,7 @@ def with_an_end(task: Task) -> Task:
     return copy.replace(task, max_episode_steps=MAX_EPISODE_STEPS)
 
 
-class Patience:
+class GrowingLimit:
     """Chooses the step limit for evaluating a task that has no time limit or soft horizon.
 
     The limit starts at 1,000 steps, or at ten times the longest training episode if that is more.
@@ -42,7 +42,7 @@ class Patience:
     """
 
     def __init__(self, task: Task) -> None:
-        """Takes the original `task`, not the one that `with_an_end` returns."""
+        """Takes the original `task`, not the one that `with_time_limit` returns."""
         self._applies = not (task.max_episode_steps or task.soft_horizon)
         self._limit, self._is_final = _FIRST_LIMIT, False
 

@@ -54,7 +54,8 @@ def record(
     the task's own speed even if frames are skipped.
     """
     stride = max(int(task.frames_per_sec // _USUAL_FRAMES_PER_SEC), 1)
-    own_limit = evaluation.with_an_end(task).max_episode_steps or 0
+    task = evaluation.with_time_limit(task)
+    own_limit = task.max_episode_steps or 0
     limit = min(own_limit, max(round(max_secs * task.frames_per_sec), 1))
     task, steps = copy.replace(task, max_episode_steps=limit), itertools.count()
 

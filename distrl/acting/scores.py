@@ -15,7 +15,7 @@ SUCCESS = "is_success"  # Some environments report it only on success, so absenc
 _RECENT_EPISODES = 100  # Divided among the environments, but each keeps at least one.
 
 
-def outcome(
+def summarize(
     stats: EpisodeStats, state: Arrays, continued: bool, notes: Iterable[str] = ()
 ) -> RolloutSummary:
     """Summarizes one round of one shard, leaving out episodes whose simulation diverged.

@@ -8,7 +8,7 @@ from distrl.launch import runtime
 
 
 def main(given: Given) -> None:
-    runtime.run("distrl.launch.workers", "actor", sections.network(given), given.get("root_dir"))
+    runtime.run("distrl.launch.workers", "actor", sections.cluster(given), given.get("root_dir"))
 
 
 COMMAND = Command(

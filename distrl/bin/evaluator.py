@@ -10,7 +10,7 @@ from distrl.launch import runtime
 
 def main(given: Given) -> None:
     runtime.run(
-        "distrl.launch.workers", "evaluator", sections.network(given), given.get("root_dir")
+        "distrl.launch.workers", "evaluator", sections.cluster(given), given.get("root_dir")
     )
 
 

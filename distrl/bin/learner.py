@@ -10,7 +10,7 @@ from distrl.launch import runtime
 
 
 def main(given: Given) -> None:
-    arguments = (sections.network(given), given["root_dir"], sections.training(given), LAUNCHED_AT)
+    arguments = (sections.cluster(given), given["root_dir"], sections.training(given), LAUNCHED_AT)
     runtime.prepare()
     runtime.load("distrl.launch.local").learner(*arguments)
 

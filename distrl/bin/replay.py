@@ -8,7 +8,7 @@ from distrl.launch import runtime
 
 
 def main(given: Given) -> None:
-    runtime.run("distrl.launch.replay", "replay", sections.network(given), given.get("root_dir"))
+    runtime.run("distrl.launch.replay", "replay", sections.cluster(given), given.get("root_dir"))
 
 
 COMMAND = Command("replay", __doc__, {"Flags": [*sections.SERVING, sections.LOG_DIR]}, main)

@@ -19,7 +19,7 @@ JOINING = section(ClusterConfig, "replay_buffer_server_address", *_SHARED)
 LOG_DIR = copy.replace(ROOT_DIR, help="A run folder to write this process's log file to.")
 
 
-def network(given: Given) -> ClusterConfig:
+def cluster(given: Given) -> ClusterConfig:
     """Returns the `ClusterConfig` that the flags `given` describe."""
     return ClusterConfig(**settings.pick(ClusterConfig, given))
 

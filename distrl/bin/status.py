@@ -11,8 +11,8 @@ _TIMEOUT_SECS = 5.0  # Shorter than a role's timeout, because a person is waitin
 
 
 def main(given: Given) -> None:
-    network = sections.network({"connect_timeout_secs": _TIMEOUT_SECS} | given)
-    runtime.run("distrl.commands.status", "show", network, given.get("root_dir"))
+    cluster = sections.cluster({"connect_timeout_secs": _TIMEOUT_SECS} | given)
+    runtime.run("distrl.commands.status", "show", cluster, given.get("root_dir"))
 
 
 _FLAGS = [

@@ -10,10 +10,10 @@ from distrl.system.channel import Channel
 
 def main(given: Given, to_callbacks: Channel | None = None) -> None:
     """Trains with the flags `given`. `to_callbacks` leads to the caller of `distrl.train`."""
-    network = sections.network(given)
+    cluster = sections.cluster(given)
     runtime.prepare()
     local = runtime.load("distrl.launch.local")
-    local.train(given["root_dir"], sections.training(given), network, LAUNCHED_AT, to_callbacks)
+    local.train(given["root_dir"], sections.training(given), cluster, LAUNCHED_AT, to_callbacks)
 
 
 COMMAND = Command(

@@ -58,7 +58,7 @@ def play(
         with recording.requiring_render(env.env_name):
             filmed = _load(env, render=True)
     endless = _load(env)
-    task = evaluation.with_an_end(endless)
+    task = evaluation.with_time_limit(endless)
     for ours, theirs in [
         (policy.observation, task.spaces.observation),
         (policy.action, task.spaces.action),
@@ -72,7 +72,7 @@ def play(
 
     rng = generator(seed, Purpose.EVALUATION)
     indices = range(min(count, evaluation.MAX_PARALLEL_ENVS))
-    act, patience = _actor(policy, len(indices), rng), evaluation.Patience(endless)
+    act, patience = _actor(policy, len(indices), rng), evaluation.GrowingLimit(endless)
 
     def advance() -> None:
         patience.update()

@@ -16,15 +16,15 @@ from distrl.storage.files import open_folder
 _LIVE_WITHIN_SECS = 3.0
 
 
-def show(stack: contextlib.ExitStack, network: ClusterConfig, root_dir: str | None) -> None:
+def show(stack: contextlib.ExitStack, cluster: ClusterConfig, root_dir: str | None) -> None:
     """Prints the status in the learner's announcement. Raises `DistrlError` if no learner runs."""
-    if root_dir and not network.replay_buffer_server_address:
+    if root_dir and not cluster.replay_buffer_server_address:
         learner = lease.holder(open_folder(root_dir))
         if not (learner and "address" in learner):
             raise DistrlError(f"No learner is running in {root_dir}.")
-        network = copy.replace(network, replay_buffer_server_address=learner["address"])
-    connection = stack.enter_context(connect(network))
-    watch = AnnouncementWatch(connection, network.connect_timeout_secs)
+        cluster = copy.replace(cluster, replay_buffer_server_address=learner["address"])
+    connection = stack.enter_context(connect(cluster))
+    watch = AnnouncementWatch(connection, cluster.connect_timeout_secs)
     first = watch.read()
     if not first.ended and not watch.wait_for_another(first, _LIVE_WITHIN_SECS):
         raise DistrlError(f"The learner of the run in {first.root_dir} is paused or gone.")
@@ -39,12 +39,13 @@ def _describe(announcement: RunAnnouncement, table_sizes: dict[str, int]) -> lis
     lines = [f"Run         {announcement.run_id}: {config['env_name']}, in {announcement.root_dir}"]
     if latest:
         total, score = sizes["budget"], latest["train_return"]
+        unit = "steps" if sizes["clock"] == "env_steps" else "train steps"
         waiting = status["waiting_fraction"]
         # Without policy lag, collecting and learning take turns. With lag they overlap, so the
         # learner waits only if the actors are slower.
         collecting_is_slower = waiting > (0.1 if config["policy_lag"] else 0.5)
         lines += [
-            f"Progress    {latest[sizes['clock']]:,} of {total:,} steps"
+            f"Progress    {latest[sizes['clock']]:,} of {total:,} {unit}"
             + ("" if score is None else f", return {console.figure(score)}"),
             f"Policy lag  {latest['policy_lag']}",
             f"Bottleneck  {'collecting' if collecting_is_slower else 'learning'}: "

@@ -222,7 +222,7 @@ def batched_info(info: Mapping[Any, Any], count: int, prefix: str = "") -> Itera
             value = np.array([np.nan if each is None else each for each in value], np.float64)
         if isinstance(value, dict):
             yield from batched_info(value, count, f"{prefix}{key}/")
-        elif isinstance(value, np.ndarray) and _is_number(value, (count,)) and str(key)[0] != "_":
+        elif isinstance(value, np.ndarray) and _is_number(value, (count,)) and str(key)[:1] != "_":
             given = info.get(f"_{key}")
             entry = value.astype(np.float64) if given is None else np.where(given, value, np.nan)
             yield f"{prefix}{key}", entry

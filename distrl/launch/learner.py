@@ -51,7 +51,7 @@ from distrl.system.channel import Channel
 
 def learner(
     stack: contextlib.ExitStack,
-    network: ClusterConfig,
+    cluster: ClusterConfig,
     root_dir: str,
     given: dict[str, Any],
     launched_at: float,
@@ -88,8 +88,8 @@ def learner(
     statistics = (
         None if checkpoints.has_trained(folder) else warm_start.apply(config.model, algorithm)
     )
-    connection = stack.enter_context(connect(network, own_server))
-    lease = stack.enter_context(Lease(folder, network.address))
+    connection = stack.enter_context(connect(cluster, own_server))
+    lease = stack.enter_context(Lease(folder, cluster.address))
     stack.enter_context(logs.log_to(folder, "learner"))
     announcement = _first_announcement(run, folder, task)
     registry = WorkerRegistry(connection, announcement)
@@ -122,7 +122,7 @@ def learner(
     writer = stack.enter_context(RunWriter(folder, lease, config, train_state, callbacks, example))
     train_state = buffer.restore(train_state, writer.replay_log.load())
     if config.data.source == ACTORS:
-        waiting = (network.connect_timeout_secs, expected_actors)
+        waiting = (cluster.connect_timeout_secs, expected_actors)
         source: Source = ActorSource(
             algorithm, task.spaces, train_state, connection, registry, *waiting
         )
@@ -173,7 +173,7 @@ def follower(stack: contextlib.ExitStack, config: Config, learners: LearnerGroup
     A follower uses neither the run folder nor the replay server. Its data comes from the chief.
     """
     devices = _open_devices(stack, config, learners)
-    task = tasks.described(config, *group.announced(learners))
+    task = tasks.from_spaces(config, *group.announced(learners))
     algorithm = _build(config, task, devices, learners)
     whole = buffer_for(algorithm, task.spaces).example
     group.follow(learners, algorithm, devices.strategy, whole)

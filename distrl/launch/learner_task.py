@@ -32,17 +32,17 @@ def task_of(folder: Folder, run: Run) -> tuple[Task, tuple[str, ...]]:
     if earlier and stored and loading.takes_index(config.env):
         is_edited = importing.differing(importing.code_digests(), earlier.code)
         if has_trained or not is_edited:  # An edit before any training may have changed the spaces.
-            return tasks.described(config, stored), earlier.unrepeatable
+            return tasks.from_spaces(config, stored), earlier.unrepeatable
 
     task, watchdog = tasks.load(config, stored.readings if stored and has_trained else None)
-    tasks.filmed(config, {})
+    tasks.for_video(config, {})
     if config.env.eval_env_kwargs:
         other = tasks.load(config, evaluation=True)[0].spaces
         if str(other) != str(task.spaces):
             raise FatalError(f"--eval_env_kwargs gives {other}, but training has {task.spaces}.")
     if has_trained:
         if task.normalizing_wrapper:
-            logger.warning("%s", wrappers.objection_to(task.normalizing_wrapper, task.name))
+            logger.warning("%s", wrappers.refusal_message(task.normalizing_wrapper, task.name))
         return task, ()
 
     with watchdog.watching():

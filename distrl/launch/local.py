@@ -35,7 +35,7 @@ _MIN_FROZEN_SECS = 10.0
 def train(
     root_dir: str,
     given: dict[str, Any],
-    network: ClusterConfig,
+    cluster: ClusterConfig,
     launched_at: float,
     to_callbacks: Channel | None = None,
 ) -> None:
@@ -51,21 +51,21 @@ def train(
     # Only check built-in names: the user's code must not run in this process, which will fork.
     if ":" not in config.env.env_name and config.env.env_name not in handover.PICKLES:
         runtime.load("distrl.envs.loading").resolve(config.env.env_name)
-    if network.cluster_key:
-        cluster_key.tls_context(network.cluster_key, server=True)
+    if cluster.cluster_key:
+        cluster_key.tls_context(cluster.cluster_key, server=True)
     lease.require_free(folder)
     if result := results.finished(folder, config, Callbacks(to_callbacks, folder).still_stop_at):
         preflight.say_result(folder, config, result, earlier=True)
         return
-    ports.require_free(port := network.reverb_port or ports.pick_free())
-    installation.ready(network.reverb_env)
+    ports.require_free(port := cluster.reverb_port or ports.pick_free())
+    installation.ready(cluster.reverb_env)
 
     with logs.log_to(folder, "train", background=False):
-        serving = copy.replace(network, reverb_port=port)
+        serving = copy.replace(cluster, reverb_port=port)
         joining = ClusterConfig(
             replay_buffer_server_address=serving.address,
-            cluster_key=network.cluster_key,
-            connect_timeout_secs=network.connect_timeout_secs,
+            cluster_key=cluster.cluster_key,
+            connect_timeout_secs=cluster.connect_timeout_secs,
         )
         actors = [f"actor-{number}" for number in range(_num_actors(config))]
         learner = _Learner(
@@ -92,18 +92,18 @@ def train(
 
 
 def learner(
-    network: ClusterConfig, root_dir: str, given: dict[str, Any], launched_at: float
+    cluster: ClusterConfig, root_dir: str, given: dict[str, Any], launched_at: float
 ) -> None:
     """Runs one learner in this process, or several as child processes that restart together."""
     folder = open_folder(root_dir)
     config = preflight.resolve_run(folder, given).config
-    tables = None if network.replay_buffer_server_address else queues(config)
+    tables = None if cluster.replay_buffer_server_address else queues(config)
     if tables:
-        installation.ready(network.reverb_env)
-    chief = _Learner(network, folder.root, given, dict(os.environ), launched_at, tables=tables)
+        installation.ready(cluster.reverb_env)
+    chief = _Learner(cluster, folder.root, given, dict(os.environ), launched_at, tables=tables)
     if config.num_learners == 1:
         process.run(chief)
-    _supervise(config, folder, chief, [], network.reverb_port)
+    _supervise(config, folder, chief, [], cluster.reverb_port)
 
 
 def _supervise(
@@ -180,7 +180,7 @@ def _iterations_done(folder: Folder, presence: Presence) -> int:
 class _Learner:
     """The main function of a learner process. It is a class so that it can be pickled for spawn."""
 
-    network: ClusterConfig
+    cluster: ClusterConfig
     root_dir: str
     given: dict[str, Any]
     environment: dict[str, str]  # `os.environ` from before the accelerators were hidden.
@@ -195,10 +195,10 @@ class _Learner:
         self._prepare()
         own_server = None
         if self.tables:
-            own_server = stack.enter_context(server.serve(all_tables(self.tables), self.network))
+            own_server = stack.enter_context(server.serve(all_tables(self.tables), self.cluster))
         runtime.load("distrl.launch.learner").learner(
             stack,
-            self.network,
+            self.cluster,
             self.root_dir,
             self.given,
             self.launched_at,

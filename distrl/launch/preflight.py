@@ -105,7 +105,7 @@ def _new_config(given: dict[str, Any]) -> Config:
     config = resolve.new_config(given)
     if not config.model.warmstart_path:
         return config
-    theirs = checkpoints.to_start_from(config.model.warmstart_path).fixed_settings
+    theirs = checkpoints.load_warm_start(config.model.warmstart_path).fixed_settings
     inherited = {
         name: each.parse(theirs[name])
         for name, each in registry.settings_for(config.spec).items()

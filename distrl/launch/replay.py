@@ -11,11 +11,11 @@ from distrl.workers.replay import serve
 
 def replay(
     stack: contextlib.ExitStack,
-    network: ClusterConfig,
+    cluster: ClusterConfig,
     root_dir: str | None,
     tables: ReplaySpec = (),
 ) -> None:
     """Runs the replay server with `tables`, and logs to `root_dir` if one is given."""
     if root_dir:
         stack.enter_context(logs.log_to(open_folder(root_dir), "replay"))
-    serve(network, tables)
+    serve(cluster, tables)

@@ -33,7 +33,9 @@ def load(
     return _with_settings(config, with_readings(task, readings or {})), watchdog
 
 
-def filmed(config: Config, readings: Mapping[str, Any], free: range | None = None) -> Task | None:
+def for_video(
+    config: Config, readings: Mapping[str, Any], free: range | None = None
+) -> Task | None:
     """Returns the task that --eval_video records, or None if that flag is off.
 
     Raises FatalError if the environment cannot render.
@@ -44,7 +46,7 @@ def filmed(config: Config, readings: Mapping[str, Any], free: range | None = Non
         return load(config, readings, evaluation=True, render=True, free=free)[0]
 
 
-def described(config: Config, spaces: Spaces, frame_stack: int = 1) -> Task:
+def from_spaces(config: Config, spaces: Spaces, frame_stack: int = 1) -> Task:
     """Returns a task that has `spaces` to build networks for, but cannot create environments."""
 
     def make(*_: object) -> NoReturn:

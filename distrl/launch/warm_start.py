@@ -28,7 +28,7 @@ def readings(path: str, spaces: Spaces) -> Readings:
     Observations take the checkpoint's readings, because its weights were trained with them. An
     action's reading depends on its bounds, so actions keep the readings in `spaces`.
     """
-    stored = checkpoints.to_start_from(path).spaces
+    stored = checkpoints.load_warm_start(path).spaces
     theirs = space_codec.decode(stored) if stored else spaces.with_readings({})
     shapes = [[leaf.shape for leaf in each.observation.leaves] for each in (theirs, spaces)]
     if shapes[0] != shapes[1]:
@@ -78,7 +78,7 @@ def _load_run(path: str, algorithm: Algorithm) -> Moments:
     match. The optimizer's state is not loaded.
     """
     names = map(name_of, algorithm.network_variables)
-    source = torso_names.renumbered(checkpoints.to_start_from(path), names)
+    source = torso_names.renumbered(checkpoints.load_warm_start(path), names)
     theirs: dict[str, object] = {name: array.shape for name, array in source.policy.items()}
     ours: dict[str, object] = {name_of(v): tuple(v.shape) for v in algorithm.policy.variables}
     wanted, had = algorithm.config.fixed_settings(), source.fixed_settings

@@ -26,7 +26,7 @@ from distrl.workers.evaluator import Abandoned, Evaluator
 
 
 def actor(
-    stack: contextlib.ExitStack, network: ClusterConfig, root_dir: str | None, name: str = ""
+    stack: contextlib.ExitStack, cluster: ClusterConfig, root_dir: str | None, name: str = ""
 ) -> None:
     """Runs an actor, which collects rounds for each learner in turn until the run ends.
 
@@ -35,7 +35,7 @@ def actor(
     own_name = name or _unique_name("actor")
     if root_dir:
         stack.enter_context(logs.log_to(open_folder(root_dir), own_name))
-    session = _open_session(stack, network, "actor", own_name)
+    session = _open_session(stack, cluster, "actor", own_name)
     worker, settings = None, None
     for run in session.learners(supervised=bool(name)):
         config = resolve.from_dict(run.config)
@@ -60,14 +60,14 @@ def actor(
 
 
 def evaluator(
-    stack: contextlib.ExitStack, network: ClusterConfig, root_dir: str | None, name: str = ""
+    stack: contextlib.ExitStack, cluster: ClusterConfig, root_dir: str | None, name: str = ""
 ) -> None:
     """Runs an evaluator, which answers each learner's evaluation requests until the run ends.
 
     Requests that only export a policy are handled in a second thread, so they never wait for
     episodes. Only a supervisor passes `name`.
     """
-    session = _open_session(stack, network, "evaluator", name or _unique_name("evaluator"))
+    session = _open_session(stack, cluster, "evaluator", name or _unique_name("evaluator"))
     exports: queue.SimpleQueue[tuple[Evaluator, EvalRequest, bytes]] = queue.SimpleQueue()
 
     def answer(worker: Evaluator, eval_request: EvalRequest, weights: bytes) -> None:
@@ -111,7 +111,7 @@ def make_evaluator(
     task, watchdog = tasks.load(config, run.readings, evaluation=True, free=free)
     if session:
         session.require_spaces(run, task.spaces)
-    algorithm, filmed = building.build(config, task), tasks.filmed(config, run.readings, free)
+    algorithm, filmed = building.build(config, task), tasks.for_video(config, run.readings, free)
     return Evaluator(task, algorithm, folder, watchdog, run.run_id, filmed)
 
 
@@ -135,12 +135,12 @@ def _folder_of(run: RunAnnouncement, root_dir: str | None, session: WorkerSessio
 
 
 def _open_session(
-    stack: contextlib.ExitStack, network: ClusterConfig, role: str, name: str
+    stack: contextlib.ExitStack, cluster: ClusterConfig, role: str, name: str
 ) -> WorkerSession:
     runtime.use_threads(1)
     np.random.seed()  # A forked process would otherwise share its siblings' global generator.
-    connection = stack.enter_context(connect(network))
-    platform, timeout_secs = runtime.describe_platform(), network.connect_timeout_secs
+    connection = stack.enter_context(connect(cluster))
+    platform, timeout_secs = runtime.describe_platform(), cluster.connect_timeout_secs
     return stack.enter_context(WorkerSession(connection, role, name, platform, timeout_secs))
 
 

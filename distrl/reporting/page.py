@@ -21,11 +21,11 @@ _METHOD = (
     "affect learning. Runs that repeat a seed count once.",
     f"Bands and brackets are the {curves.INTERVAL} of the mean over a group's seeds. One seed "
     "gets no interval. A very wide band runs off its plot.",
-    "Seeds are averaged at equal env steps, and only as far as all of them have come. Against "
+    "Seeds are averaged at equal steps, and only as far as all of them have come. Against "
     "wall time, that mean stands at the mean time they took. Final returns count only finished "
     "runs.",
-    "Training return is the mean of the last 100 episodes, with exploration. Evaluation return is "
-    "the greedy policy's, placed at the time when training reached that policy.",
+    "Training return is the mean of each environment's latest episodes, with exploration. "
+    "Evaluation return is the greedy policy's, placed at the time when training reached that policy.",
     "Start-up lasts until the first iteration ends, so it includes compiling. The rest includes "
     "the last evaluation. The time for which a resumed run was stopped does not count.",
 )

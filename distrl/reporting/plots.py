@@ -19,7 +19,6 @@ METRICS = {
     EVAL_RETURN: "Evaluation return",
     SUCCESS: "Training success rate",
 }
-_AXES = {STEPS: "env steps", SECS: "wall time"}
 _COLORS = ("#2166c0", "#e0701a", "#12936f", "#c2408f", "#6f54c4", "#a98a00", "#35a5d6", "#7a5240")
 _DASHES = ("-", "--", ":", "-.")  # For groups past the last colour.
 _PHASE_COLORS = ("#9aa5b1", "#f0b95a", "#33507a", "#d9dee4")
@@ -48,11 +47,15 @@ def draw(task: Task) -> list[Plot]:
 
 
 def _figures(task: Task) -> Iterator[tuple[str, str, Figure]]:
+    clock = task.runs[0].clock  # All runs of a task have the same.
     recorded = {metric for run in task.runs for metric in run.curves}
     returns = [metric for metric in (EVAL_RETURN, TRAIN_RETURN) if metric in recorded]
     for metric in filter(recorded.__contains__, METRICS):
-        for axis, words in _AXES.items():
-            name = f"{metric.rpartition('/')[2]}-by-{axis}"
+        for axis, key, words in (
+            (STEPS, clock, clock.replace("_", " ")),
+            (SECS, SECS, "wall time"),
+        ):
+            name = f"{metric.rpartition('/')[2]}-by-{key}"
             yield name, f"{METRICS[metric]} against {words}", _curves(task, metric, axis)
     if returns:
         # Evaluation can be turned off, so this plots the kind of return that more runs have.

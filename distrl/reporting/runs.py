@@ -15,7 +15,7 @@ from distrl.storage import lease, records
 from distrl.storage.files import Folder, open_folder
 from distrl.storage.records import CONFIG, EVALUATIONS, METRICS, RESULT, Record
 
-STEPS, SECS = "env_steps", "wall_secs"
+STEPS, SECS = "steps", "wall_secs"  # The fields of a `Curve` that it can be plotted against.
 TRAIN_RETURN, EVAL_RETURN, SUCCESS = "train_return", "eval_return", "final_info/is_success"
 PHASES = {
     "startup_secs": "Start-up",
@@ -93,7 +93,7 @@ def _read(folder: Folder, name: str) -> Run:
         raise FatalError(f"{folder.path(RESULT)} has no number for {SECS}.")
     evaluations = _columns(folder, EVALUATIONS, clock, EVAL_RETURN)
     metrics = _columns(
-        folder, METRICS, clock, STEPS, "wait_secs", "compute_secs", TRAIN_RETURN, SUCCESS
+        folder, METRICS, clock, "env_steps", "wait_secs", "compute_secs", TRAIN_RETURN, SUCCESS
     )
     secs = _phases(metrics, result[SECS] if result else 0.0)
     # An evaluation records when its result arrived. Plots use when training reached its policy.
@@ -109,7 +109,7 @@ def _read(folder: Folder, name: str) -> Run:
         if (known := np.isfinite(points).all(axis=0)).any():
             curves[metric] = thin(Curve(*points[:, known]))
     state = "finished" if result else "running" if _is_held(folder) else "stopped"
-    return Run(name, settings, state, int(metrics[STEPS].max(initial=0)), clock, secs, curves)
+    return Run(name, settings, state, int(metrics["env_steps"].max(initial=0)), clock, secs, curves)
 
 
 def _columns(folder: Folder, name: str, clock: str, *keys: str) -> Columns:

@@ -79,7 +79,7 @@ def load(folder: Folder, name: str) -> TrainState | None:
         raise FatalError(f"{folder.path(name)} is not a whole checkpoint ({error}).") from None
 
 
-def to_start_from(path: str) -> TrainState:
+def load_warm_start(path: str) -> TrainState:
     """Returns the checkpoint for --warmstart_path: a .npz file, or the newest in a run folder."""
     if path.endswith(".npz"):
         folder, name = posixpath.split(path)

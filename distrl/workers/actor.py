@@ -125,7 +125,7 @@ class Actor:
                 "and not only from its own."
             )
 
-        summary = scores.outcome(runner.take_stats(), runner.save(), continued, notes)
+        summary = scores.summarize(runner.take_stats(), runner.save(), continued, notes)
         key = OrderKey(order.recipient, order.shard, order.round)
         shard.last_order = order
         shard.last_state = packing.pack(summary.state) if summary.state else None

@@ -47,7 +47,7 @@ class Evaluator:
         self._rollout = Rollout(policy, task.spaces, _STEPS_PER_CALL, count, greedy=True)
         self._publisher = Publisher(algorithm, task.spaces, folder, run_id)
         self._runner: EnvRunner | None = None
-        self._patience = evaluation.Patience(task)
+        self._patience = evaluation.GrowingLimit(task)
         self._filmed = filmed and (filmed, Rollout(policy, task.spaces, 1, 1, greedy=True))
         # An evaluation polls this hook, and raises `Abandoned` once it returns True.
         self.is_unwanted: Callable[[], bool] = lambda: False
@@ -101,7 +101,10 @@ class Evaluator:
             self._patience.update()
             self._rollout(runner, rng)
 
-        rng, task = generator(self._seed, Purpose.EVALUATION), evaluation.with_an_end(self._task)
+        rng, task = (
+            generator(self._seed, Purpose.EVALUATION),
+            evaluation.with_time_limit(self._task),
+        )
         with self._watchdog.watching():
             runner = self._runner = self._runner or EnvRunner(
                 task, self._indices, self._watchdog.tick, self._state_spec

@@ -17,20 +17,20 @@ logger = logging.getLogger(__name__)
 _LINGER_SECS = 2.0  # Gives the workers time to read that the run is over.
 
 
-def serve(network: ClusterConfig, tables: ReplaySpec = ()) -> None:
+def serve(cluster: ClusterConfig, tables: ReplaySpec = ()) -> None:
     """Serves the message tables and the experience queues `tables` until the run ends.
 
     The role needs none of the run's settings, because it restarts the server whenever the learner
     announces different queues. Raises `FatalError` if the run fails.
     """
-    logger.info("Serving replay on port %d.", network.port)
+    logger.info("Serving replay on port %d.", cluster.port)
     wanted: ReplaySpec | None = tables
     while wanted is not None:
         with (
-            server.serve(replay_spec.all_tables(wanted), network) as address,
-            connect(network, own_server=address) as connection,
+            server.serve(replay_spec.all_tables(wanted), cluster) as address,
+            connect(cluster, own_server=address) as connection,
             contextlib.closing(
-                AnnouncementWatch(connection, network.connect_timeout_secs)
+                AnnouncementWatch(connection, cluster.connect_timeout_secs)
             ) as watch,
         ):
             wanted = _follow(watch, wanted)

@@ -26,7 +26,7 @@ def checked(arguments: Sequence[str]) -> list[str]:
     for name in _SET_BY_LAUNCHER:
         if name in given:
             raise FatalError(f"--{name} cannot follow --: the launcher decides it.")
-    sections.network(given)
+    sections.cluster(given)
     config = new_config(sections.training(given) | {"strategy": "tpu"})
     for name in ("env_name", "torso", "algorithm"):
         if ":" in (value := given.get(name) or ""):

@@ -71,7 +71,8 @@ def load(spec: EnvSpec, config: EnvConfig, render: bool) -> Task:
     name, given = config.env_name, config.env_kwargs or {}
     if fixed := sorted(given.keys() & {*_FIXED, "num_envs"}):
         raise FatalError(
-            f"--env_kwargs: distrl sets {fixed[0]} for Atari. See --frame_stack and --reward_clip."
+            f"--env_kwargs: distrl sets {fixed[0]} for Atari, so remove it. Of what it sets, you "
+            "can change --frame_stack, --reward_clip and --num_envs."
         )
     for key in ("episodic_life", "life_loss_info"):
         if given.get(key):  # The reset after a lost life would start a new game.

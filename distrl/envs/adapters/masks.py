@@ -13,7 +13,7 @@ from distrl.errors import FatalError
 METHOD = "action_masks"
 
 # Takes environment ids, and returns each one's latest raw mask, or None if it gave no mask.
-type Source = Callable[[np.ndarray], list[Any]]
+type MaskReader = Callable[[np.ndarray], list[Any]]
 
 
 def added_to(spaces: Spaces) -> Spaces:
@@ -97,7 +97,7 @@ class Masked:
     """
 
     def __init__(
-        self, envs: Any, spaces: Spaces, source: Source | None, name: str, indices: range
+        self, envs: Any, spaces: Spaces, source: MaskReader | None, name: str, indices: range
     ) -> None:
         assert spaces.mask is not None
         self._envs, self._leaf, self._source = envs, spaces.mask, source

@@ -14,7 +14,7 @@ from distrl.envs.adapters import masks
 from distrl.errors import FatalError
 
 
-def is_one(env: Any) -> bool:
+def is_py_environment(env: Any) -> bool:
     """Returns True if `env` is a TF-Agents `PyEnvironment`, without importing TF-Agents."""
     # If `env` is a PyEnvironment, its module has already been imported.
     module = sys.modules.get("tf_agents.environments.py_environment")

@@ -85,7 +85,7 @@ def unwrapped_limit(env: Any, config: EnvConfig) -> tuple[Any, int | None]:
 
     Returns the remaining environment, and the shortest removed time limit in env steps or None.
     """
-    env = py_environment.adapted(env) if py_environment.is_one(env) else env
+    env = py_environment.adapted(env) if py_environment.is_py_environment(env) else env
     if not isinstance(env, gymnasium.Env):
         raise factory.unsupported(config.env_name, type(env))
     limits: list[int] = []
@@ -120,4 +120,5 @@ def _scalars(values: Sequence[Any], dtype: type, name: str) -> np.ndarray:
     try:
         return np.fromiter(values, dtype, len(values))
     except (TypeError, ValueError):
-        raise FatalError(f"step() must return one number as {name}, not {values[0]!r}.") from None
+        wrong = next((x for x in values if not isinstance(x, int | float | np.generic)), values[0])
+        raise FatalError(f"step() must return one number as {name}, not {wrong!r}.") from None

@@ -70,7 +70,7 @@ def audit(config: EnvConfig, count: int, seed: int, tick: Callable[[], None]) ->
         report.task = task = loading.load(config)
         tick()
         if task.normalizing_wrapper:
-            report.add(wrappers.objection_to(task.normalizing_wrapper, task.name))
+            report.add(wrappers.refusal_message(task.normalizing_wrapper, task.name))
         _examine_runs(task, count, seed, report, tick)
     if report.task and config.eval_env_kwargs:
         with report.noting_errors():
@@ -86,7 +86,7 @@ def _examine_calls(
     if factory.takes_count:
         return
     made = factory(range(1))
-    if not (isinstance(made, gymnasium.Env) or py_environment.is_one(made)):
+    if not (isinstance(made, gymnasium.Env) or py_environment.is_py_environment(made)):
         return
     with contextlib.closing(unwrapped_limit(made, config)[0]) as env:
         spaces = conversion.spaces_of(env.observation_space, env.action_space)

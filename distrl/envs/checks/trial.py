@@ -28,7 +28,7 @@ def run(task: Task, seed: int, network: str | None, tick: Callable[[], None]) ->
     Built-in simulators are not played. Raises `FatalError` if a wrapper normalizes observations.
     """
     if task.normalizing_wrapper:
-        raise FatalError(wrappers.objection_to(task.normalizing_wrapper, task.name))
+        raise FatalError(wrappers.refusal_message(task.normalizing_wrapper, task.name))
     of_actions = readings.of_actions(task.spaces.action)
     if task.is_builtin:
         return Trial(of_actions, ())

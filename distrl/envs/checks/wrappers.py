@@ -43,7 +43,7 @@ def normalizer_in(env: Any) -> str | None:
     return None
 
 
-def objection_to(wrapper: str, env_name: str) -> str:
+def refusal_message(wrapper: str, env_name: str) -> str:
     """Returns the message that explains why the normalizing `wrapper` must be removed."""
     return (
         f"{env_name} is wrapped in {wrapper}, whose running statistics would be left out of the "

@@ -33,7 +33,7 @@ class ShardResult(NamedTuple):
     """An actor's answer to one order: one round of one shard, with its statistics."""
 
     sequence: SequenceBatch
-    outcome: RolloutSummary
+    summary: RolloutSummary
     observations: Moments
     actor: protocol.Heartbeat
 
@@ -105,7 +105,7 @@ class ActorSource(Source):
         return Collected(
             SequenceBatch.join([each.sequence for each in results]),
             self.config.batch_size,
-            rollouts=tuple(each.outcome for each in results),
+            rollouts=tuple(each.summary for each in results),
             observations=tuple(each.observations for each in results),
             actors=tuple(each.actor.name for each in results),
             unrepeatable=tuple(_unrepeatable_reasons(state, results)),
@@ -261,7 +261,7 @@ class ActorSource(Source):
 
 def _unrepeatable_reasons(state: TrainState, results: list[ShardResult]) -> Iterator[str]:
     """Yields the reasons why the same command might not reproduce the round after `state`."""
-    cut = [shard for shard, each in enumerate(results) if not each.outcome.continued]
+    cut = [shard for shard, each in enumerate(results) if not each.summary.continued]
     if cut and state.iteration:
         logger.warning(
             "Shards %s started new episodes in iteration %d: their environments cannot be saved, "
@@ -271,7 +271,7 @@ def _unrepeatable_reasons(state: TrainState, results: list[ShardResult]) -> Iter
         )
         yield "Some shards started new episodes mid-run."
     for each in results:
-        yield from each.outcome.notes
+        yield from each.summary.notes
         if each.actor.platform != state.platform:
             yield f"An actor ran on {each.actor.platform}. The run began on {state.platform}."
         if modules := importing.differing(state.code, each.actor.code):
