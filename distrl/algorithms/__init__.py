@@ -1,1 +1,1 @@
-"""The algorithms, one file each. `registry` lists them, and `settings` declares their flags."""
+"""The learning algorithms. `registry` lists them, and `settings` declares their flags."""

@@ -1,8 +1,12 @@
 """The plain policy gradient with a learned baseline.
 
-With Monte Carlo returns it is `pg` (Williams, 1992), and with bootstrapped ones `a2c`, the
-synchronous form of Mnih et al., 2016. Departures, besides those of `policy_gradient`: by default
-Adam, normalized advantages from GAE, and several updates of the value for each of the policy.
+With Monte Carlo returns this is `pg` (REINFORCE; Williams, 1992). With bootstrapped returns it is
+`a2c`, the synchronous form of A3C (Mnih et al., 2016).
+
+Its defaults depart from the papers in these ways, besides those listed in `policy_gradient`:
+- The optimizer is Adam.
+- Advantages are normalized, and `a2c` estimates them by GAE.
+- The value network is updated several times for each update of the policy.
 """
 
 import tensorflow as tf
@@ -16,6 +20,8 @@ from distrl.ops.returns import Outcomes, n_step_returns
 
 
 class A2C(PolicyGradient):
+    """Minimizes `PolicyGradient.loss`, with one optimizer or one each for policy and value."""
+
     settings: A2CConfig
 
     def __init__(self, config: Config, spaces: Spaces) -> None:
@@ -36,22 +42,29 @@ class A2C(PolicyGradient):
             self.schedules["value_learning_rate"] = config.rate_schedule("value_learning_rate")
 
     def estimate(self, prepared: Prepared) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the advantages G - V(s) and the value targets G, both [T, B].
+
+        G is the n-step, Monte Carlo or TD(lambda) return, as --advantage chooses.
+        """
         settings, (batch, _, value, final_value) = self.settings, prepared
         if settings.advantage == "n_step":
             outcomes = Outcomes.of(batch)
             returns = n_step_returns(outcomes, float(settings.discount_factor), settings.n_step)
             bootstrap = returns.at_last(outcomes.following(value, final_value))
             advantage = returns.reward + returns.discount * bootstrap - value
-        elif settings.advantage == "monte_carlo":  # Each sequence ends with all that was to come.
+        elif settings.advantage == "monte_carlo":
+            # `EpisodeBuffer` has added the rest of the episode's return to the last reward.
             advantage = self.advantages(prepared, 1.0)
-        else:  # GAE is the TD(lambda) return less the value.
+        else:  # GAE is the TD(lambda) return minus the value.
             advantage = self.advantages(prepared, settings.lambda_value)
         return advantage, value + advantage
 
     def _policy_part(self, samples: Samples, scheduled: Tensors) -> Loss:
+        """Returns the policy optimizer's loss: policy_loss - entropy_weight * entropy."""
         parts = self.loss(samples, scheduled)[1]
         bonus = scheduled["entropy_weight"] * parts["entropy"]
         return parts["policy_loss"] - bonus, {"entropy": parts["entropy"]}
 
     def _value_part(self, samples: Samples, scheduled: Tensors) -> Loss:
+        """Returns the value optimizer's loss: mean((V(s) - G)^2)."""
         return self.loss(samples, scheduled)[1]["value_loss"], {}

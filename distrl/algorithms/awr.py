@@ -1,8 +1,10 @@
-"""Advantage-weighted regression (Peng et al., 2019): imitate past actions, the better ones more.
+"""Advantage-weighted regression (Peng et al., 2019): imitates past actions, the better ones more.
 
-Departures, besides those of `policy_gradient`: policy and value are trained together, on sequences
-from replay, and advantages are normalized. The sampling form weighs fresh actions of the policy by
-a Q network, in place of the one that was taken.
+It departs from the paper in these ways, besides those listed in `policy_gradient`:
+- The policy and the value network are trained together, on sequences from the replay buffer.
+- Advantages are normalized.
+- `sampling_awr` imitates new actions drawn from the policy, in place of the action that was taken,
+  and weighs them by a Q network.
 """
 
 from typing import Any
@@ -22,6 +24,8 @@ from distrl.policies.actor_critic import Subsequences
 
 
 class AWR(PolicyGradient):
+    """Fits the policy to replayed actions by weighted maximum likelihood. Advantages are by GAE."""
+
     settings: AWRConfig
 
     def __init__(self, config: Config, spaces: Spaces) -> None:
@@ -33,6 +37,11 @@ class AWR(PolicyGradient):
         return advantage, prepared.value + advantage
 
     def policy_loss(self, distribution: Distribution, steps: Steps, scheduled: Tensors) -> Loss:
+        """Returns the weighted regression loss (Peng et al., 2019).
+
+        weight = min(exp(advantage / awr_temperature), max_weight)
+        L = -mean(weight * log pi(a | s))
+        """
         weight = tf.exp(steps.advantage / self.settings.awr_temperature)
         weight = tf.minimum(weight, self.settings.max_weight)
         loss = -tf.reduce_mean(weight * distribution.log_prob(steps.action))
@@ -40,7 +49,10 @@ class AWR(PolicyGradient):
 
 
 class SamplingAWR(AWR):
-    """Q is the state's value plus a network of state and action, fitted to the advantages."""
+    """AWR on K = `num_action_samples` actions that are drawn from the policy at each step.
+
+    Q(s, a) = V(s) + f(s, a), where the network f is fitted to the advantages of the actions taken.
+    """
 
     settings: SamplingAWRConfig
 
@@ -57,7 +69,12 @@ class SamplingAWR(AWR):
         )
 
     def samples(self, prepared: Any, seed: tf.Tensor) -> Any:
-        """Adds steps with K actions each, [N, L, K, ...], and their advantages over the mean."""
+        """Returns the subsequences, the steps with drawn actions, and the original steps.
+
+        The drawn actions are [N, L, K, A], for N subsequences of L steps. Their advantages
+        [N, L, K] are f(s, a) minus its mean over the K actions, scaled to a standard deviation of 1
+        if `normalize_advantages` is on.
+        """
         subsequences, taken = super().samples(prepared, seed)
         shape = [self.settings.num_action_samples, subsequences.ended.shape.num_elements()]
         actions = self.model(subsequences)[0].sample(self.policy.noise(seed, shape, Exploration()))
@@ -71,18 +88,20 @@ class SamplingAWR(AWR):
         return subsequences, taken._replace(action=action, advantage=advantage), taken
 
     def policy_loss(self, distribution: Distribution, steps: Steps, scheduled: Tensors) -> Loss:
+        """Returns the loss of `AWR.policy_loss`, averaged over the K drawn actions too."""
         by_sample = steps._replace(
             action=_swapped(steps.action), advantage=_swapped(steps.advantage)
         )
         return super().policy_loss(distribution, by_sample, scheduled)
 
     def _q_loss(self, samples: Any, scheduled: Tensors) -> Loss:
+        """Returns mean((f(s, a) - advantage)^2) over the actions that were taken."""
         subsequences, _, taken = samples
         predicted = self._advantage_of(subsequences, merged(taken.action)[None])[0]
         return tf.reduce_mean(tf.square(predicted - merged(taken.advantage))), {}
 
     def _advantage_of(self, subsequences: Subsequences, actions: tf.Tensor) -> tf.Tensor:
-        """[K, N], for K actions at each step."""
+        """Returns f(s, a) as [K, N * L], for `actions` [K, N * L, A]."""
         hidden = tf.tile(self.model.hidden(subsequences), [actions.shape[0], 1])
         inputs = tf.concat([hidden, action_features(self._actions, merged(actions))], axis=1)
         return tf.reshape(self._q(inputs), actions.shape[:2])

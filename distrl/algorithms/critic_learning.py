@@ -1,4 +1,7 @@
-"""What DDPG, TD3 and SAC share: critics of bounded actions, and an actor that climbs them."""
+"""The base class of DDPG, TD3 and SAC: critics Q(s, a), and an actor that maximizes them.
+
+Actions are continuous and bounded. The networks take and give them scaled to between -1 and 1.
+"""
 
 import abc
 
@@ -16,7 +19,11 @@ from distrl.policies.bounded import BoundedPolicy
 
 
 class CriticLearning(QLearning):
-    """A subclass gives the policy, the value of what follows, and the actor's objective."""
+    """Trains `num_critics` critics, each with a target network.
+
+    A subclass sets `policy`, implements `next_value`, adds the actor's objective, and updates the
+    target networks in an objective's `after_step`.
+    """
 
     policy: BoundedPolicy
     num_critics = 2
@@ -25,7 +32,7 @@ class CriticLearning(QLearning):
         if len(spaces.action.options) or not spaces.action.bounds.bounded.all():
             raise FatalError(
                 f"--algorithm={config.algorithm} needs Box actions with finite bounds, "
-                f"not {spaces.action}. ppo takes any."
+                f"not {spaces.action}. Use ppo, which takes any action space."
             )
         super().__init__(config, spaces)
 
@@ -40,24 +47,37 @@ class CriticLearning(QLearning):
 
     @abc.abstractmethod
     def next_value(self, batch: Transitions) -> tf.Tensor:
-        """[N], of `batch.next_features`."""
+        """Returns the value [N] of `batch.next_features`, from which the critics bootstrap."""
 
     def exploration(self, env_steps: int, shard: int) -> Exploration:
+        """Acts uniformly at random until `initial_collect_steps`, except after a warm start."""
         early = env_steps < self.settings.initial_collect_steps
         return Exploration(random=float(early and not self.config.model.warmstart_path))
 
     def samples(self, prepared: Transitions, seed: tf.Tensor) -> Transitions:
-        """Adds standard normal noise [N, 2, A]: for the next action, and for the actor's own."""
+        """Adds standard normal noise [N, 2, A] to the transitions.
+
+        `noise[:, 0]` is for the next action in the critics' target, and `noise[:, 1]` is for the
+        action in the actor's loss.
+        """
         count, width = prepared.action.shape
         return prepared._replace(noise=standard_normal((count, 2, width), seed))
 
     def critic_loss(self, batch: Transitions, scheduled: Tensors) -> Loss:
+        """Returns the squared TD error, averaged over the critics (Lillicrap et al., 2016).
+
+            L = mean(w * mean_i (Q_i(s, a) - R - d * next_value(s'))^2)
+
+        `Transitions` defines the symbols. No gradient flows through the target. The metric
+        `q_value` is the first critic's mean, in the environment's reward units.
+        """
         values, target = self._values_and_target(batch)
         errors = tf.add_n([tf.square(value - target) for value in values]) / len(values)
         q_value = tf.reduce_mean(values[0]) * self.reward_scale.value
         return tf.reduce_mean(batch.weight * errors), {"q_value": q_value}
 
     def abs_td_error(self, transitions: Transitions) -> tf.Tensor:
+        """Returns the first critic's |TD error| [N]. The target's noise has a fixed seed."""
         values, target = self._values_and_target(self.samples(transitions, tf.constant([0, 0])))
         return tf.abs(values[0] - target)
 

@@ -1,7 +1,8 @@
-"""IMPALA (Espeholt et al., 2018): a policy gradient that V-trace corrects for old actors.
+"""IMPALA (Espeholt et al., 2018): a policy gradient that V-trace corrects for policy lag.
 
-Departures, besides those of `a2c`: actors run a fixed `policy_lag` behind, not as far
-as they happen to, and by default the trace decays by lambda.
+It departs from the paper in these ways, besides those listed in `a2c`:
+- Actors run exactly `policy_lag` policy versions behind, not as far behind as timing makes them.
+- By default the trace also decays by a lambda below 1.
 """
 
 import tensorflow as tf
@@ -13,9 +14,20 @@ from distrl.ops.returns import Outcomes, vtrace
 
 
 class Impala(A2C):
+    """A2C whose advantages and value targets come from V-trace."""
+
     settings: ImpalaConfig
 
     def estimate(self, prepared: Prepared) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns V-trace's advantages and value targets v, both [T, B] (Espeholt et al., 2018).
+
+        ratio[t] = pi(a[t] | s[t]) / mu(a[t] | s[t]), where mu is the policy that acted
+        rho[t] = min(ratio[t], rho_clip)
+        c[t] = lambda * min(ratio[t], trace_clip)
+        delta[t] = r[t] + gamma * V(s[t + 1]) - V(s[t])
+        v[t] = V(s[t]) + rho[t] * delta[t] + gamma * c[t] * (v[t + 1] - V(s[t + 1]))
+        advantage[t] = rho[t] * (r[t] + gamma * v[t + 1] - V(s[t]))
+        """
         settings, (batch, subsequences, value, final_value) = self.settings, prepared
         ratio = tf.exp(self.model.log_probs(subsequences, batch.action) - batch.log_prob)
         return vtrace(

@@ -1,8 +1,11 @@
-"""What all algorithms share that train a stochastic policy beside a state-value network.
+"""The base class of algorithms that train a stochastic policy pi and a state-value network V.
 
-Time limits bootstrap from the episode's true final observation. Observations, rewards and value
-targets are normalized. After the first round, the observation statistics change only between an
-update and the next collection, so that without policy lag the first importance ratio is 1.
+All of them depart from their papers in these ways:
+- An episode that is cut by a time limit bootstraps from its true final observation.
+- Observations, rewards and value targets are normalized.
+
+After the first round, the observation statistics change only between an update and the next
+collection. Without policy lag, an update's first importance ratio is therefore 1.
 """
 
 import abc
@@ -26,14 +29,21 @@ from distrl.policies.stochastic import StochasticPolicy
 
 
 class Prepared(NamedTuple):
-    batch: SequenceBatch  # Its rewards, like the values, are in units of the `reward_scale`.
+    """A batch of T steps of B environments, with the value network's estimates for it."""
+
+    batch: SequenceBatch  # Rewards, like the values below, are in units of `reward_scale`.
     subsequences: Subsequences
-    value: tf.Tensor  # [T, B]
-    final_value: tf.Tensor  # [T, B], of `batch.final_observation`.
+    value: tf.Tensor  # [T, B], the value of `batch.observation`.
+    final_value: tf.Tensor  # [T, B], the value of `batch.final_observation`.
 
 
 class Steps(NamedTuple):
-    """What losses need of each step. Values are in the value network's normalized units."""
+    """What the losses need to know about each step.
+
+    In `Samples`, each field is [N, L, ...] for N subsequences of L steps. `policy_loss` and
+    `value_error` get them flattened to [N * L, ...]. Values are in the value network's normalized
+    units.
+    """
 
     action: tf.Tensor
     old_log_prob: tf.Tensor
@@ -46,12 +56,18 @@ type Samples = tuple[Subsequences, Steps]
 
 
 class PolicyGradient(Algorithm):
-    """A subclass gives the objectives, the advantages, and the policy's loss."""
+    """An actor-critic algorithm with a stochastic policy.
+
+    A subclass sets `objectives` and implements `estimate`. It may override `policy_loss` and
+    `value_error`.
+    """
 
     policy: StochasticPolicy
     settings: ActorCriticConfig
-    recomputes_advantages = False  # Before each epoch, with the values of that moment.
-    advantage_floor = 0.0  # Advantages are divided by at least this share of the returns' spread.
+    # Whether advantages are estimated again before each epoch, with the current value network.
+    recomputes_advantages = False
+    # The smallest divisor in normalizing advantages, in standard deviations of the returns.
+    advantage_floor = 0.0
 
     def __init__(self, config: Config, spaces: Spaces) -> None:
         super().__init__(config)
@@ -61,7 +77,7 @@ class PolicyGradient(Algorithm):
             spaces, config.model, settings.initial_action_std, config.train_length, self.initializer
         )
         self.policy, self.value = self.model.policy, self.model.value
-        # The value network follows any later change in the rewards' size.
+        # The scale is set only once, because the value network adapts its own units (PopArt).
         self.reward_scale = RewardScale(enabled=settings.scales_rewards, follows=False)
         self.network_variables = [*self.model.variables, *self.reward_scale.variables]
         self.schedules = {
@@ -71,16 +87,25 @@ class PolicyGradient(Algorithm):
 
     @abc.abstractmethod
     def estimate(self, prepared: Prepared) -> tuple[tf.Tensor, tf.Tensor]:
-        """The advantage of each action and the target of each value, both [T, B]."""
+        """Returns each action's advantage and each state's value target, both [T, B]."""
 
     def policy_loss(self, distribution: Distribution, steps: Steps, scheduled: Tensors) -> Loss:
+        """Returns the policy-gradient loss (Williams, 1992), and no metrics.
+
+        L = -mean(log pi(a | s) * advantage)
+        """
         return -tf.reduce_mean(distribution.log_prob(steps.action) * steps.advantage), {}
 
     def value_error(self, value: tf.Tensor, steps: Steps) -> tf.Tensor:
+        """Returns each step's value loss, (V(s) - value_target)^2, in normalized units."""
         return tf.square(value - steps.value_target)
 
     def advantages(self, prepared: Prepared, lambda_value: float) -> tf.Tensor:
-        """By GAE."""
+        """Returns generalized advantage estimates [T, B] (GAE; Schulman et al., 2016).
+
+        delta[t] = r[t] + gamma * V(s[t + 1]) - V(s[t])
+        advantage[t] = delta[t] + gamma * lambda * advantage[t + 1]
+        """
         batch, _, value, final_value = prepared
         discount = self.current.get("discount", float(self.settings.discount_factor))
         return generalized_advantages(
@@ -113,6 +138,11 @@ class PolicyGradient(Algorithm):
         return self._samples(before, *self.estimate(before._replace(value=value)))
 
     def loss(self, samples: Samples, scheduled: Tensors) -> Loss:
+        """Returns the actor-critic loss (Mnih et al., 2016), and its parts as metrics.
+
+        L = policy_loss + value_pred_loss_coef * mean(value_error)
+            - entropy_weight * mean(entropy of pi(. | s))
+        """
         distribution, value = self.model(samples[0])
         steps = Steps(*map(merged, samples[1]))
         policy_loss, metrics = self.policy_loss(distribution, steps, scheduled)
@@ -129,6 +159,7 @@ class PolicyGradient(Algorithm):
         self.policy.encoder.assign(observations)
 
     def _samples(self, prepared: Prepared, advantage: tf.Tensor, target: tf.Tensor) -> Samples:
+        """Normalizes the advantages and values [T, B], and cuts the steps into subsequences."""
         if self.settings.normalize_advantages:
             advantage -= tf.reduce_mean(advantage)
             floor = self.advantage_floor * self.value.spread

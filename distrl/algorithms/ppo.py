@@ -1,7 +1,9 @@
 """Proximal Policy Optimization (Schulman et al., 2017), with the clipped objective.
 
-Departures from the paper, besides those of `policy_gradient`: advantages are recomputed before
-every epoch, except with images, and are normalized over a learner's whole batch, with a floor.
+It departs from the paper in these ways, besides those listed in `policy_gradient`:
+- Advantages are recomputed before every epoch, except with image observations.
+- Advantages are normalized over a learner's whole batch, and the divisor has a floor.
+- The default optimizer is SOAP, not Adam.
 """
 
 import numpy as np
@@ -18,6 +20,8 @@ from distrl.ops.moments import Moments
 
 
 class PPO(PolicyGradient):
+    """Trains for several epochs on each batch, and clips the importance ratio."""
+
     settings: PPOConfig
 
     def __init__(self, config: Config, spaces: Spaces) -> None:
@@ -31,8 +35,9 @@ class PPO(PolicyGradient):
             self.schedules["discount"] = config.schedule("discount_schedule", None)
         wanted, usual = settings.recompute_advantages, not self.policy.encoder.images
         self.recomputes_advantages = usual if wanted is None else wanted
-        # Once a task is solved, advantages are tiny and mostly error. Scaled up to a spread of 1,
-        # they would drown the entropy bonus, and the policy would lose its noise and its footing.
+        # Once a task is solved, advantages are tiny and mostly estimation error. Scaled up to a
+        # standard deviation of 1, they would outweigh the entropy bonus. The policy would then
+        # stop exploring, and forget how to recover from mistakes.
         if settings.advantage_floor and settings.normalize_advantages:
             self.advantage_floor, self.value.memory = settings.advantage_floor, 1000
         if settings.target_kl:
@@ -41,6 +46,7 @@ class PPO(PolicyGradient):
             optimizer.variables.append(self._rate_factor)
 
     def estimate(self, prepared: Prepared) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns GAE advantages and TD(lambda) value targets [T, B]. The lambdas may differ."""
         settings = self.settings
         for_policy = settings.lambda_value if settings.use_gae else 1.0
         for_value = 1.0
@@ -51,8 +57,16 @@ class PPO(PolicyGradient):
         return advantage, prepared.value + excess
 
     def policy_loss(self, distribution: Distribution, steps: Steps, scheduled: Tensors) -> Loss:
+        """Returns the clipped surrogate loss (Schulman et al., 2017).
+
+            ratio = pi(a | s) / pi_old(a | s), where pi_old is the policy that acted
+            L = -mean(min(ratio * advantage, clip(ratio, 1 - epsilon, 1 + epsilon) * advantage))
+
+        Epsilon is the scheduled `clip_range`. The metric `kl` estimates KL(pi_old || pi) as
+        mean(ratio - 1 - log ratio), and `clip_fraction` is the share of ratios outside the range.
+        """
         log_ratio = distribution.log_prob(steps.action) - steps.old_log_prob
-        # Far beyond any clip range, but short of overflow, whose gradient would be NaN.
+        # The cap is far beyond any clip range. It prevents overflow, which gives NaN gradients.
         ratio = tf.exp(tf.minimum(log_ratio, 20.0))
         limit = scheduled["clip_range"] if self._clips else float("inf")
         clipped_ratio = tf.clip_by_value(ratio, 1 - limit, 1 + limit)
@@ -63,6 +77,12 @@ class PPO(PolicyGradient):
         }
 
     def value_error(self, value: tf.Tensor, steps: Steps) -> tf.Tensor:
+        """Returns each step's value loss, clipped if c = `value_clipping` is set.
+
+            max((V - value_target)^2, (clip(V, V_old - c, V_old + c) - value_target)^2)
+
+        This clipping is not in the paper, but in its authors' code (Engstrom et al., 2020).
+        """
         error = super().value_error(value, steps)
         if reach := self.settings.value_clipping:
             near = tf.clip_by_value(value, steps.old_value - reach, steps.old_value + reach)
@@ -76,9 +96,11 @@ class PPO(PolicyGradient):
         return values
 
     def after_update(self, observations: Moments, metrics: Arrays) -> None:
+        """Also adapts the learning rate to bring the metric `kl` toward `target_kl`, if set."""
         super().after_update(observations, metrics)
         if target := self.settings.target_kl:
-            # The divergence grows about as the square of the rate; go half of the way there.
+            # KL grows about as the square of the learning rate, so the power 0.5 would reach the
+            # target at once. The power 0.25 goes half of the way, on a log scale.
             change = np.clip((target / max(float(metrics["kl"]), 1e-12)) ** 0.25, 1 / 1.5, 1.5)
             factor = np.clip(float(self._rate_factor.numpy()) * change, 1e-3, 10)
             self._rate_factor.assign(np.float32(factor), read_value=False)

@@ -1,7 +1,9 @@
-"""What all algorithms share that learn action values from replay.
+"""The base class of algorithms that learn action values Q(s, a) from a replay buffer.
 
-Observations and rewards are normalized. Returns cover `n_step` rewards, or fewer where the episode
-or the stored sequence ends sooner, and time limits bootstrap from its true final observation.
+All of them depart from their papers in these ways:
+- Observations and rewards are normalized.
+- Returns cover `n_step` rewards, or fewer where the episode or the stored sequence ends sooner.
+- An episode that is cut by a time limit bootstraps from its true final observation.
 """
 
 import abc
@@ -27,19 +29,26 @@ from distrl.ops.returns import Outcomes, n_step_returns
 
 
 class Transitions(NamedTuple):
-    """Each [N, ...]. The return is `reward` + `discount` * the value of `next_features`."""
+    """N transitions of up to `n_step` steps each. Every tensor is [N, ...].
+
+    The losses' equations call the fields s, a, R, d, s' and w, in this order. The target of Q(s, a)
+    is R + d * (the value of s').
+    """
 
     features: Features
-    action: tf.Tensor
-    reward: tf.Tensor
-    discount: tf.Tensor
+    action: tf.Tensor  # [N, A], in the environment's units.
+    reward: tf.Tensor  # The discounted sum of the n rewards, in units of `reward_scale`.
+    discount: tf.Tensor  # gamma^n, or 0 if the episode terminated within the n steps.
     next_features: Features
-    weight: tf.Tensor  # Makes up for how often it is sampled.
-    noise: Any = ()  # For a subclass to draw in `samples`.
+    weight: tf.Tensor  # The importance weight of prioritized replay (Schaul et al., 2016), or 1.
+    noise: Any = ()  # Random numbers for the losses, which a subclass may draw in `samples`.
 
 
 class QLearning(Algorithm):
-    """A subclass gives the policy, the objectives, and the size of each transition's error."""
+    """An off-policy algorithm that trains on n-step `Transitions`.
+
+    A subclass sets `policy`, `network_variables` and `objectives`, and implements `abs_td_error`.
+    """
 
     settings: QConfig
 
@@ -60,15 +69,16 @@ class QLearning(Algorithm):
         return [*super().variables, *self.reward_scale.variables]
 
     def make_target(self, name: str, source: Any, make: Callable[[str], Any]) -> TargetNetwork:
-        """Returns a target network of `source`. `make` builds a network like it under a name."""
+        """Returns a target network for `source`. `make(name)` must build a network like it."""
         tau, period = self.settings.target_update_tau, self.settings.target_update_period
         return TargetNetwork(name, source, make, tau, period)
 
     @abc.abstractmethod
     def abs_td_error(self, transitions: Transitions) -> tf.Tensor:
-        """[N], not negative: how far each value is from its target."""
+        """Returns |Q(s, a) - target| for each transition, [N]. Replay priorities come from it."""
 
     def prepare(self, batch: SequenceBatch) -> tuple[Transitions, Tensors]:
+        """Turns a batch [T, B] into N = T * B transitions, one that starts at each step."""
         discount = float(self.settings.discount_factor)
         batch = batch._replace(reward=self.reward_scale.scaled(batch.reward, self.pooled))
         returns = n_step_returns(Outcomes.of(batch), discount, self.settings.n_step)
@@ -89,6 +99,7 @@ class QLearning(Algorithm):
         return prepared
 
     def finish(self, prepared: Transitions) -> Tensors:
+        """With prioritized replay, returns each sequence's mean |TD error| as `priorities` [B]."""
         if not self.settings.priority_exponent:
             return {}
         by_step = split(self.abs_td_error(prepared), [self.config.collect_sequence_length, -1])
@@ -98,7 +109,7 @@ class QLearning(Algorithm):
         self.encoder.assign(observations)
 
     def _features(self, batch: SequenceBatch) -> tuple[Features, Features]:
-        """Before and after each step, [T, B, ...]."""
+        """Returns the encoded observations before and after each step, both [T, B, ...]."""
         encoder, outcomes = self.encoder, Outcomes.of(batch)
         following = map_structure(outcomes.following, batch.observation, batch.final_observation)
         pair, ended = (batch.observation, following), outcomes.ended

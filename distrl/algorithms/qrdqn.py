@@ -1,4 +1,7 @@
-"""Quantile-regression DQN (Dabney et al., 2018). It departs from the paper as `dqn` does."""
+"""Quantile-regression DQN (Dabney et al., 2018): learns quantiles of the return.
+
+It departs from the paper in the ways listed in `dqn`.
+"""
 
 import tensorflow as tf
 
@@ -9,6 +12,8 @@ from distrl.ops.value_losses import quantile_loss
 
 
 class QRDQN(DQN):
+    """DQN whose atoms q[i] are the return's quantiles at the levels tau[i] = (i + 0.5) / K."""
+
     settings: QRDQNConfig
 
     @property
@@ -16,4 +21,9 @@ class QRDQN(DQN):
         return self.settings.num_atoms
 
     def errors(self, atoms: tf.Tensor, next_atoms: tf.Tensor, batch: Transitions) -> tf.Tensor:
+        """Returns each transition's quantile Huber loss [N], with kappa 1 (Dabney et al., 2018).
+
+        u[i, j] = R + d * q_target[j](s', a*) - q[i](s, a)
+        loss = sum_i mean_j |tau[i] - (1 if u[i, j] < 0 else 0)| * huber(u[i, j])
+        """
         return quantile_loss(atoms, batch.reward[:, None] + batch.discount[:, None] * next_atoms)

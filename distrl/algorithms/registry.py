@@ -1,4 +1,4 @@
-"""Lists the built-in algorithms, and finds the user's own. It imports no TensorFlow."""
+"""Lists the built-in algorithms, and finds the user's own. It does not import TensorFlow."""
 
 import copy
 from collections.abc import Iterable
@@ -36,15 +36,16 @@ ALGORITHMS = {spec.name: spec for spec in _SPECS}
 
 
 def names_a_spec(algorithm: object) -> bool:
-    """Whether a value of --algorithm is the path of a user's `AlgorithmSpec`, not of a class."""
+    """Returns True if a value of --algorithm is the path of an `AlgorithmSpec`, not of a class."""
     name = algorithm.partition(":")[2] if isinstance(algorithm, str) else ""
     return name == "SPEC" or name.endswith("_SPEC")
 
 
 def spec_for(values: dict[str, Any]) -> AlgorithmSpec:
-    """Returns the spec of the algorithm that the settings `values` name.
+    """Returns the spec of the algorithm that the settings in `values` choose.
 
-    A user's own spec is imported. A user's class is not, and has the spec of --based_on.
+    A user's own spec is imported. A user's class is not imported here, and gets a copy of the spec
+    that --based_on names. Raises `FatalError` for an unknown algorithm or an invalid spec.
     """
     algorithm, based_on = values.get("algorithm", "ppo"), values.get("based_on")
     is_own_class = isinstance(algorithm, str) and ":" in algorithm and not names_a_spec(algorithm)
@@ -59,7 +60,7 @@ def spec_for(values: dict[str, Any]) -> AlgorithmSpec:
 
 
 def sections_for(spec: AlgorithmSpec) -> dict[str, list[Setting]]:
-    """Returns the settings that apply to an algorithm, with its defaults, by heading."""
+    """Returns the settings that apply to an algorithm, with its defaults, by help heading."""
     kinds = {
         "Run": Config,
         "Environment": EnvConfig,
@@ -82,7 +83,7 @@ def settings_for(spec: AlgorithmSpec) -> dict[str, Setting]:
 
 
 def _completed(setting: Setting) -> Setting:
-    """Fills in the two settings whose values `config` cannot list, as it knows no algorithm."""
+    """Adds the names of algorithms and presets, which `distrl.config` does not know, to a flag."""
     if setting.name == "algorithm":
         return copy.replace(setting, help=f"{setting.help} Built in: {', '.join(ALGORITHMS)}.")
     if setting.name == "preset":
@@ -91,7 +92,11 @@ def _completed(setting: Setting) -> Setting:
 
 
 def _merged(specs: Iterable[AlgorithmSpec], known: dict[str, Setting]) -> dict[str, Setting]:
-    """One parser reads the flags of all algorithms, so flags of one name must be of one kind."""
+    """Returns the settings in `known` together with those of `specs`, by name.
+
+    One parser reads the flags of all algorithms, so this raises `FatalError` if two flags of the
+    same name differ in their type or in `fixed`.
+    """
     merged = dict(known)
     for spec in specs:
         for name, each in settings_for(spec).items():
@@ -105,6 +110,7 @@ def _merged(specs: Iterable[AlgorithmSpec], known: dict[str, Setting]) -> dict[s
 
 
 def _imported(path: str) -> AlgorithmSpec:
+    """Imports a user's `AlgorithmSpec`, and raises `FatalError` if it is not valid."""
     spec = importing.import_object(path, f"--algorithm={path}")
     is_spec = isinstance(spec, AlgorithmSpec) and isinstance(spec.settings, type)
     if not (is_spec and issubclass(spec.settings, LearningConfig)):

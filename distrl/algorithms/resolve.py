@@ -1,4 +1,4 @@
-"""Makes a `Config` from flags. What was given beats a preset, which beats the defaults."""
+"""Builds a `Config` from flags. Given flags override a preset, which overrides the defaults."""
 
 import math
 from typing import Any
@@ -15,7 +15,11 @@ from distrl.errors import FatalError
 
 
 def from_dict(values: Values) -> Config:
-    """The inverse of `Config.to_dict`, also after a trip through JSON. It applies no preset."""
+    """Returns the config with the settings in `values`, and defaults for the rest.
+
+    This is the inverse of `Config.to_dict`, also after a round trip through JSON. It applies no
+    preset. Raises `FatalError` for a setting that is unknown, invalid or for another algorithm.
+    """
     spec = registry.spec_for(values)
     declared = registry.settings_for(spec)
     if unknown := values.keys() - declared.keys() - registry.SETTINGS.keys():
@@ -47,7 +51,7 @@ def new_config(given: Values) -> Config:
     try:
         return _config_of(given, preset)
     except FatalError as error:
-        _config_of(given, {})  # Raises if the preset is not to blame.
+        _config_of(given, {})  # Raises if the flags are invalid without the preset too.
         raise FatalError(
             f"{error} The preset {preset['preset']} set part of that; --preset=none turns it off."
         ) from None
@@ -67,7 +71,10 @@ def resumed_with(config: Config, given: Values) -> Config:
 
 
 def _left_to_follow(config: Config, given: Values) -> set[str]:
-    """Names the saved settings that only followed another one, which `given` changes."""
+    """Returns the names of saved settings that a resumed run must derive again.
+
+    These still hold a default that depends on another setting, which `given` may change.
+    """
     saved, declared = config.to_dict(), registry.settings_for(config.spec)
     before, after = map(config.learning.dependent_defaults, (saved, saved | given))
     followers = {
@@ -83,7 +90,10 @@ def _left_to_follow(config: Config, given: Values) -> set[str]:
 
 
 def preset_for(given: Values) -> Values:
-    """The name and the settings of the preset that applies, fitted to what was given."""
+    """Returns the settings of the preset that applies, with its name under "preset".
+
+    Settings that would conflict with the flags `given` are left out. Without a preset, returns {}.
+    """
     algorithm, env = given.get("algorithm", "ppo"), EnvConfig(**settings.pick(EnvConfig, given))
     name = given.get("preset", presets.usual_for(env) if algorithm == "ppo" else None)
     if name is None:
@@ -92,11 +102,11 @@ def preset_for(given: Values) -> Values:
         raise FatalError(f"--preset={name} is for PPO, not --algorithm={algorithm}.")
     values = presets.PRESETS[name] | {"preset": name}
 
-    # A cutoff holds only for the observation that it was counted in.
+    # A preset's cutoff is an index into its own task's default observation, and fits no other.
     reshaped = any(key.endswith("_observation") for key in env.env_kwargs or ())
     if reshaped or presets.usual_for(env) != name:
         values.pop("observation_cutoff", None)
-    if "lambda_value" in given:  # It is the value's too, unless that is given its own.
+    if "lambda_value" in given:  # It then sets the value targets' lambda too, by default.
         values.pop("value_lambda", None)
     for plain in presets.SCHEDULES.keys() & given:
         values.pop(presets.SCHEDULES[plain], None)
@@ -106,7 +116,7 @@ def preset_for(given: Values) -> Values:
 
 
 def _config_of(given: Values, preset: Values) -> Config:
-    """PPO takes the minibatch nearest to its usual one that the other settings allow."""
+    """Builds the config. PPO's default minibatch size becomes the nearest one that is valid."""
     choices, errors = [] if "minibatch_size" in given else _minibatches(preset | given), []
     for minibatch in choices or [{}]:
         try:
@@ -117,7 +127,10 @@ def _config_of(given: Values, preset: Values) -> Config:
 
 
 def _minibatches(values: Values) -> list[Values]:
-    """Divisors of PPO's batch within a factor of two of its minibatch, the nearest first."""
+    """Returns the minibatch sizes to try for PPO, or [] for another algorithm.
+
+    They are the divisors of the batch size within a factor of two of the default, nearest first.
+    """
     spec = registry.spec_for(values)
     if not issubclass(spec.settings, PPOConfig):
         return []

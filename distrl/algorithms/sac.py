@@ -1,7 +1,8 @@
-"""Soft actor-critic with a learned temperature (Haarnoja et al., 2018).
+"""Soft actor-critic with a learned temperature alpha (Haarnoja et al., 2018).
 
-Departures, besides those of `q_learning`: an n-step return counts the entropy only at its end, and
-the temperature shares the actor's optimizer.
+It departs from the paper in these ways, besides those listed in `q_learning`:
+- An n-step return includes the entropy bonus only at the state that it bootstraps from.
+- The temperature shares the actor's optimizer, and its loss has log(alpha) in place of alpha.
 """
 
 import math
@@ -18,6 +19,8 @@ from distrl.policies.bounded import ActorNetwork, SquashedPolicy
 
 
 class SAC(CriticLearning):
+    """Trains a tanh-Gaussian actor pi and two critics to maximize return plus alpha * entropy."""
+
     policy: SquashedPolicy
     settings: SACConfig
 
@@ -36,16 +39,28 @@ class SAC(CriticLearning):
         ]
 
     def next_value(self, batch: Transitions) -> tf.Tensor:
+        """Returns the soft value [N] of the next state (Haarnoja et al., 2018).
+
+        min_i Q_target_i(s', a') - alpha * log pi(a' | s'), where a' is drawn from pi(. | s')
+        """
         action, log_prob = self.policy.sample(batch.next_features, batch.noise[:, 0])
         value = tf.minimum(*self.target_critics.network(batch.next_features, action))
         return value - tf.exp(self._log_temperature) * log_prob
 
     def actor_loss(self, batch: Transitions, scheduled: Tensors) -> Loss:
+        """Returns one loss that trains the actor and the temperature (Haarnoja et al., 2018).
+
+            entropy = -mean(log pi(a | s)), where a is a reparameterized draw from pi(. | s)
+            L_actor = -mean(min_i Q_i(s, a)) - alpha * entropy, with alpha held constant
+            L_alpha = log(alpha) * (entropy - target_entropy), with the entropy held constant
+
+        Alpha therefore falls while the entropy is above its target, and rises while it is below.
+        """
         action, log_prob = self.policy.sample(batch.features, batch.noise[:, 1])
         value = tf.reduce_mean(tf.minimum(*self.critics(batch.features, action)))
         entropy = -tf.reduce_mean(log_prob)
         temperature = tf.stop_gradient(tf.exp(self._log_temperature))
-        # Lowers the temperature while there is more entropy than wanted.
-        excess = self._log_temperature * tf.stop_gradient(entropy - self._target_entropy)
-        loss = -(value + temperature * entropy) + excess - tf.stop_gradient(excess)
+        alpha_loss = self._log_temperature * tf.stop_gradient(entropy - self._target_entropy)
+        # L_alpha adds its gradient but not its value, so the logged loss is L_actor alone.
+        loss = -(value + temperature * entropy) + alpha_loss - tf.stop_gradient(alpha_loss)
         return loss, {"entropy": entropy, "temperature": temperature}

@@ -1,0 +1,1 @@
+"""Each algorithm's flags and defaults, which can be read without importing TensorFlow."""

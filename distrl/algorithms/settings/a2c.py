@@ -37,7 +37,7 @@ class A2CConfig(ActorCriticConfig):
     )
     value_optimizer: str | None = setting(
         None,
-        "A separate optimizer for the value network. By default of --optimizer's kind.",
+        "A separate optimizer for the value network. By default the same kind as --optimizer.",
         **OPTIMIZER,
     )
     value_learning_rate: float | None = setting(

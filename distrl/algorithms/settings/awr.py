@@ -26,7 +26,7 @@ class SamplingAWRConfig(AWRConfig):
 
     num_action_samples: int = setting(
         8,
-        "Actions drawn from the policy, and weighed, at each replayed step.",
+        "Actions drawn from the policy at each replayed step, to be weighted and imitated.",
         at_least=2,
         at_most=1024,
     )

@@ -24,7 +24,7 @@ class DDPGConfig(QConfig):
     )
     noise_schedule: str = setting(
         "linear(0.3, 0.1, 100000)",
-        "Schedule of the action noise's standard deviation, as a share of half the range.",
+        "Schedule of the action noise's standard deviation, as a share of half the action range.",
     )
 
 
@@ -37,11 +37,15 @@ class TD3Config(DDPGConfig):
     )
     target_policy_noise: float = setting(
         0.2,
-        "Standard deviation of the noise added to the next action in the critics' target.",
+        "Standard deviation of the noise on the next action in the critics' target, "
+        "as a share of half the action range.",
         at_least=0,
     )
     target_policy_noise_clip: float = setting(
-        0.5, "Largest size of the noise that --target_policy_noise adds.", at_least=0, rare=True
+        0.5,
+        "Largest absolute value of the noise that --target_policy_noise adds.",
+        at_least=0,
+        rare=True,
     )
 
     @property

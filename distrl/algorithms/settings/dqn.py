@@ -19,7 +19,8 @@ class DQNConfig(QConfig):
 
     double_q: bool = setting(
         True,
-        "Double Q-learning: the online network picks the next action, and the target values it.",
+        "Double Q-learning: the online network picks the next action, "
+        "and the target network values it.",
     )
     dueling: bool = setting(
         True,
@@ -38,7 +39,7 @@ class QRDQNConfig(DQNConfig):
 
     num_atoms: int = setting(
         16,
-        "Points that represent each action's distribution of returns.",
+        "Atoms (C51) or quantiles (QR-DQN) that represent each action's distribution of returns.",
         at_least=2,
         at_most=1024,
         fixed=True,
@@ -52,13 +53,15 @@ class C51Config(QRDQNConfig):
 
     min_q_value: float | None = setting(
         None,
-        "Lowest return that C51 can represent. By default -100 times the usual reward.",
+        "Lowest return that C51 can represent. By default -100 times the root mean square of "
+        "the nonzero rewards.",
         fixed=True,
         inherited=True,
     )
     max_q_value: float | None = setting(
         None,
-        "Highest return that C51 can represent. By default 100 times the usual reward.",
+        "Highest return that C51 can represent. By default 100 times the root mean square of "
+        "the nonzero rewards.",
         fixed=True,
         inherited=True,
     )
@@ -70,13 +73,13 @@ class C51Config(QRDQNConfig):
 
     @property
     def q_range(self) -> tuple[float, float]:
-        """The lowest and highest atom, in the units of the rewards that are trained on."""
+        """The lowest and highest return on C51's grid, in the units of the training rewards."""
         low, high = self.min_q_value, self.max_q_value
         return -100.0 if low is None else low, 100.0 if high is None else high
 
     @property
     def scales_rewards(self) -> bool:
-        """A range that the user gives is in the environment's units, so rewards then stay so."""
+        """False if the user gives a range of returns, since that is in the environment's units."""
         return self.normalize_rewards and self.min_q_value is None and self.max_q_value is None
 
 

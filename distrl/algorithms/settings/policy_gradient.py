@@ -9,7 +9,8 @@ from distrl.config.learning_config import (
 )
 from distrl.config.settings import setting
 
-# Without PPO's many updates noise hardly shrinks, and clipped noise pushes the mean off its target.
+# The default for all but PPO. Without PPO's many updates the noise hardly shrinks, and noise that
+# is clipped at the action bounds pushes the mean action off its target.
 LITTLE_NOISE = {"initial_action_std": 0.3}
 
 
@@ -38,7 +39,7 @@ class ActorCriticConfig(LearningConfig):
     initial_action_std: float | None = setting(
         None,
         "Initial standard deviation of continuous actions, as a share of half their range. "
-        "None gives 1.1 / sqrt(number of actions).",
+        "None is 1.1 / sqrt(action dimensions).",
         above=0,
         fixed=True,
         rare=True,

@@ -19,7 +19,7 @@ class PPOConfig(ActorCriticConfig):
     num_epochs: int = setting(5, "Passes that an update makes over each batch.", at_least=1)
     importance_ratio_clipping: float = setting(
         0.2,
-        "PPO's epsilon: the probability ratio is clipped to 1 ± this. 0 turns clipping off.",
+        "PPO's epsilon: the probability ratio is clipped to 1 ± epsilon. 0 turns clipping off.",
         at_least=0,
     )
     clip_schedule: str | None = setting(
@@ -33,7 +33,7 @@ class PPOConfig(ActorCriticConfig):
     )
     target_kl: float | None = setting(
         None,
-        "Adapt the learning rate to keep each update's KL divergence near this.",
+        "Adapt the learning rate to keep each update's KL divergence near this value.",
         above=0,
         fixed=True,
         rare=True,
@@ -45,8 +45,8 @@ class PPOConfig(ActorCriticConfig):
     )
     advantage_floor: float = setting(
         0.1,
-        "Smallest divisor in normalizing advantages, as a share of the standard deviation of "
-        "returns. It keeps a solved task's noise from being scaled up. 0 turns it off.",
+        "Smallest divisor in normalizing advantages, in standard deviations of returns. "
+        "Keeps tiny advantages small. 0 is off.",
         at_least=0,
         rare=True,
     )
@@ -54,7 +54,7 @@ class PPOConfig(ActorCriticConfig):
         True, "Estimate advantages by GAE. If off, they are the return minus the value.", rare=True
     )
     use_td_lambda_return: bool = setting(
-        True, "Fit values to TD(lambda) returns. If off, to plain discounted returns.", rare=True
+        True, "Fit values to TD(lambda) returns, not to plain discounted returns.", rare=True
     )
     value_lambda: float | None = setting(
         None,

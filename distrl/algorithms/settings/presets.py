@@ -1,4 +1,4 @@
-"""Sets of PPO settings: one tuned for each of gymnasium's MuJoCo tasks, and TF-Agents' own."""
+"""PPO presets: settings tuned for each Gymnasium MuJoCo task, and TF-Agents' `schulman17`."""
 
 from typing import Any
 
@@ -8,9 +8,9 @@ from distrl.config.env_config import EnvConfig
 
 type Values = dict[str, Any]
 
-# With dense rewards ELU learns sooner than tanh. With sparse ones it may find none.
+# With dense rewards ELU learns sooner than tanh. With sparse rewards it may never find any.
 _DENSE: Values = {"activation": "elu", "value_fc_layers": (128, 64), "entropy_regularization": 0.0}
-# A short lambda cuts the advantages' noise, and a long one lets the values see a fall coming.
+# A low lambda reduces the advantages' variance. A high one lets the values anticipate a fall.
 _MAY_FALL = _DENSE | {"lambda_value": 0.8, "value_lambda": 0.95}
 _HALF_CHEETAH = _DENSE | {
     "discount_factor": 0.985,
@@ -18,8 +18,8 @@ _HALF_CHEETAH = _DENSE | {
     "importance_ratio_clipping": 0.3,
     "initial_action_std": 0.4,
 }
-# A hopper that looks too far ahead, or too soon, settles for standing still. With too little
-# foresight or noise it dives forward.
+# If the discount is too high, or rises too soon, the hopper settles for standing still. With too
+# low a discount or too little action noise, it dives forward.
 _HOPPER = _MAY_FALL | {
     "entropy_regularization": 0.01,
     "lambda_value": 0.85,
@@ -109,7 +109,8 @@ def _name_for(env_name: str) -> str:
     return env_name.partition("-")[0].lower()
 
 
-# The floor keeps up the noise on a task that nobody tuned for. These each have the noise they need.
+# The advantage floor preserves exploration on untuned tasks. Presets turn it off, because each
+# already sets the action noise that its task needs.
 PRESETS = {
     _name_for(name): values | {"advantage_floor": 0.0}
     for name, values in (_BY_TASK | {"schulman17": _SCHULMAN17}).items()
@@ -117,17 +118,24 @@ PRESETS = {
 
 
 def tuned_for(env_name: str) -> str | None:
-    """A task that is named without a version is its newest."""
+    """Returns the name of the preset tuned for a task, or None. No version means v5."""
     return _name_for(env_name) if _BY_TASK.keys() & {env_name, f"{env_name}-v5"} else None
 
 
 def usual_for(env: EnvConfig) -> str | None:
-    """The preset of a run that names none. Another robot would need other settings."""
+    """Returns the name of the preset for a run that gives no --preset, or None.
+
+    A task with its own `xml_file` gets none, because another robot needs other settings.
+    """
     return None if "xml_file" in (env.env_kwargs or {}) else tuned_for(env.env_name)
 
 
 def in_force(values: Values) -> Values:
-    """What a run has for the settings of its preset, each as a schedule or a plain value."""
+    """Returns the values that a run really uses for the settings that its preset covers.
+
+    `values` is the run's `Config.to_dict()`. A setting that a schedule can replace appears as that
+    schedule if one is set, and otherwise as the plain value.
+    """
     replaced = {}
     for plain, schedule in SCHEDULES.items():
         replaced[plain] = replaced[schedule] = schedule if values[schedule] else plain

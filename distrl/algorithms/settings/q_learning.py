@@ -14,7 +14,7 @@ from distrl.config.learning_config import (
 from distrl.config.settings import setting
 
 Q_DEFAULTS = REPLAY_DEFAULTS | {"activation": "relu"}
-CRITIC_DEFAULTS = Q_DEFAULTS | {  # For continuous actions.
+CRITIC_DEFAULTS = Q_DEFAULTS | {  # For DDPG, TD3 and SAC.
     "actor_fc_layers": (128, 128),
     "value_fc_layers": (128, 128),
     "minibatch_size": 128,
@@ -23,7 +23,8 @@ CRITIC_DEFAULTS = Q_DEFAULTS | {  # For continuous actions.
     "target_update_tau": 0.02,
 }
 APEX_DEFAULTS: dict[str, Any] = {"priority_exponent": 0.6, "envs_per_shard": 4}
-# These algorithms have no recurrent network, and their actor and critics share no layers.
+# Flags that do not apply to Q-learning, which has no recurrent network and whose actor and
+# critics share no layers.
 NOT_SHARED = (
     "memory_size",
     "memory_layers",
@@ -46,13 +47,14 @@ class QConfig(ReplayConfig):
     )
     target_update_tau: float = setting(
         0.005,
-        "Share of the way that a target network moves to its source at each of its updates.",
+        "Share of the way that a target network moves toward the online network at each update.",
         above=0,
         at_most=1,
     )
     target_update_period: int = setting(
         1,
-        "Train steps between updates of a target network. Above 1, tau defaults to 1: a copy.",
+        "Train steps (in TD3, actor steps) between target network updates. "
+        "Above 1, --target_update_tau defaults to 1: a copy.",
         at_least=1,
         rare=True,
     )

@@ -22,7 +22,7 @@ REPLAY_DEFAULTS: dict[str, Any] = {
 
 @dataclasses.dataclass(frozen=True)
 class ReplayConfig(LearningConfig):
-    """Says how much is drawn from the replay buffer, and when that starts."""
+    """Sets how much is sampled from the replay buffer, and when sampling starts."""
 
     learning_rate: float = setting(1e-3, "Learning rate of all the optimizers.", above=0)
     samples_per_insert: float = setting(

@@ -22,7 +22,9 @@ class SACConfig(QConfig):
         fixed=True,
     )
     target_entropy: float | None = setting(
-        None, "Entropy that alpha is tuned to keep. By default minus the number of actions."
+        None,
+        "Policy entropy, in nats, that SAC tunes its temperature to reach. "
+        "By default minus the number of action dimensions.",
     )
     actor_update_period: int = setting(
         1, "Critic updates for each update of the actor.", at_least=1, at_most=8
