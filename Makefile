@@ -10,7 +10,7 @@ LOCK := $(UV) pip compile --quiet --no-header --no-annotate --upgrade
 SOURCES := --extra=test setup.py requirements/tf_agents.in \
 	--overrides=requirements/tf_agents_overrides.txt --constraints=requirements/constraints.in
 
-.PHONY: install demo test lint lock
+.PHONY: install demo test test-fast lint lock
 
 install: $(VENV)/installed
 	$(VENV)/bin/distrl setup
@@ -21,6 +21,9 @@ demo: install
 
 test: install $(STOCK)/installed
 	$(VENV)/bin/pytest --numprocesses=$$(nproc) --maxprocesses=8 --dist=worksteal $(PYTEST_FLAGS)
+
+test-fast:
+	$(MAKE) test PYTEST_FLAGS='-m "not slow" $(PYTEST_FLAGS)'
 
 lint: $(VENV)/installed $(TOOLS)/installed
 	$(TOOLS)/bin/ruff check .

@@ -10,7 +10,6 @@ import tensorflow as tf
 from distrl.algorithms.dqn import DQN
 from distrl.algorithms.q_learning import Transitions
 from distrl.algorithms.settings.dqn import C51Config
-from distrl.ops.value_losses import projected
 
 
 class C51(DQN):
@@ -34,7 +33,7 @@ class C51(DQN):
         * z[k], projected onto z.
         """
         returns = batch.reward[:, None] + batch.discount[:, None] * self._support()
-        target = projected(returns, tf.nn.softmax(next_atoms), self._support())
+        target = project_onto_support(returns, tf.nn.softmax(next_atoms), self._support())
         return -tf.reduce_sum(target * tf.nn.log_softmax(atoms), axis=1)
 
     def _support(self) -> tf.Tensor:

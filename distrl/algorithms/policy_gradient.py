@@ -78,7 +78,7 @@ class PolicyGradient(Algorithm):
         )
         self.policy, self.value = self.model.policy, self.model.value
         # The scale is set only once, because the value network adapts its own units (PopArt).
-        self.reward_scale = RewardScale(enabled=settings.scales_rewards, follows=False)
+        self.reward_scale = RewardScale(enabled=settings.scales_rewards, keeps_updating=False)
         self.network_variables = [*self.model.variables, *self.reward_scale.variables]
         self.schedules = {
             "learning_rate": config.rate_schedule(),

@@ -61,7 +61,7 @@ class QLearning(Algorithm):
             )
         self.settings = config.learning_as(QConfig)
         self.encoder, self.initializer = Encoder(spaces, config.model), Initializer.of(config)
-        self.reward_scale = RewardScale(enabled=self.settings.scales_rewards, follows=True)
+        self.reward_scale = RewardScale(enabled=self.settings.scales_rewards, keeps_updating=True)
         self.schedules = {"learning_rate": config.rate_schedule()}
 
     @property

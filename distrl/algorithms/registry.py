@@ -125,6 +125,8 @@ def _imported(path: str) -> AlgorithmSpec:
         raise FatalError(f"{spec.name} declares --{name}, which every run has. Rename it.")
     for name in sorted(spec.defaults.keys() - settings_for(spec).keys() - set(spec.without)):
         raise FatalError(f"{spec.name} has a default for --{name}, which is not among its flags.")
+    for name in sorted(set(spec.without) & {each.name for each in settings.settings_of(Config)}):
+        raise FatalError(f"{spec.name} cannot be without --{name}, which every run has.")
     _merged([spec], SETTINGS)
     return spec
 

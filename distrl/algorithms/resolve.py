@@ -95,7 +95,7 @@ def preset_for(given: Values) -> Values:
     Settings that would conflict with the flags `given` are left out. Without a preset, returns {}.
     """
     algorithm, env = given.get("algorithm", "ppo"), EnvConfig(**settings.pick(EnvConfig, given))
-    name = given.get("preset", presets.usual_for(env) if algorithm == "ppo" else None)
+    name = given.get("preset", presets.default_for(env) if algorithm == "ppo" else None)
     if name is None:
         return {}
     if not issubclass(registry.spec_for(given).settings, PPOConfig):
@@ -104,7 +104,7 @@ def preset_for(given: Values) -> Values:
 
     # A preset's cutoff is an index into its own task's default observation, and fits no other.
     reshaped = any(key.endswith("_observation") for key in env.env_kwargs or ())
-    if reshaped or presets.usual_for(env) != name:
+    if reshaped or presets.default_for(env) != name:
         values.pop("observation_cutoff", None)
     if "lambda_value" in given:  # It then sets the value targets' lambda too, by default.
         values.pop("value_lambda", None)

@@ -10,12 +10,12 @@ _MEMORY = 1000  # The horizon of the moving average, in batches that hold a nonz
 class RewardScale:
     """Tracks the root mean square of the nonzero rewards. It is 1 until one has been seen."""
 
-    def __init__(self, *, enabled: bool, follows: bool) -> None:
-        """With `follows`, the scale is a moving average over batches.
+    def __init__(self, *, enabled: bool, keeps_updating: bool) -> None:
+        """With `keeps_updating`, the scale is a moving average over batches.
 
         Otherwise the first batch with a nonzero reward fixes the scale for the rest of the run.
         """
-        self._follows = follows
+        self._keeps_updating = keeps_updating
         # Two running sums over batches: the mean squared reward, and the fraction that is nonzero.
         self.variables = [tf.Variable([0.0, 0.0], name="reward_scale")] if enabled else []
 
@@ -41,7 +41,7 @@ class RewardScale:
         parts = (tf.square(reward), tf.cast(reward != 0, tf.float32))
         new = pooled(tf.stack([tf.reduce_mean(part) for part in parts]))
         old = self.variables[0].read_value()
-        if self._follows:
+        if self._keeps_updating:
             self.variables[0].assign(tf.where(new[0] > 0, (1 - 1 / _MEMORY) * old + new, old))
         else:
             self.variables[0].assign(tf.where(old[0] > 0, old, new))

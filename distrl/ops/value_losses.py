@@ -12,7 +12,9 @@ def huber(error: tf.Tensor) -> tf.Tensor:
     return tf.where(size < 1, 0.5 * tf.square(error), size - 0.5)
 
 
-def projected(points: tf.Tensor, probabilities: tf.Tensor, support: tf.Tensor) -> tf.Tensor:
+def project_onto_support(
+    points: tf.Tensor, probabilities: tf.Tensor, support: tf.Tensor
+) -> tf.Tensor:
     """Returns C51's projection of a distribution onto a support, [B, K] (Bellemare et al., 2017).
 
         m[i] = sum_j probabilities[j] * max(1 - |clip(points[j]) - support[i]| / spacing, 0)

@@ -73,12 +73,12 @@ class BoundedPolicy(abc.ABC):
 class DeterministicPolicy(BoundedPolicy):
     """The policy of DDPG and TD3: the tanh of the network's output, plus exploration noise.
 
-    The noise is independent at each step or, if `wandering`, an Ornstein-Uhlenbeck process.
+    The noise is independent at each step or, if `correlated_noise`, an Ornstein-Uhlenbeck process.
     """
 
-    def __init__(self, encoder: Encoder, network: ActorNetwork, wandering: bool) -> None:
+    def __init__(self, encoder: Encoder, network: ActorNetwork, correlated_noise: bool) -> None:
         super().__init__(encoder, network)
-        self.state_spec += (tf.TensorSpec([self.width]),) * wandering
+        self.state_spec += (tf.TensorSpec([self.width]),) * correlated_noise
 
     def _explore(
         self, features: Features, state: State, normal: tf.Tensor

@@ -25,7 +25,7 @@ _METHOD = (
     "wall time, that mean stands at the mean time they took. Final returns count only finished "
     "runs.",
     "Training return is the mean of each environment's latest episodes, with exploration. "
-    "Evaluation return is the greedy policy's, placed at the time when training reached that policy.",
+    "Evaluation return is the greedy policy's, placed at the time training reached that policy.",
     "Start-up lasts until the first iteration ends, so it includes compiling. The rest includes "
     "the last evaluation. The time for which a resumed run was stopped does not count.",
 )

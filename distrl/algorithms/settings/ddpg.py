@@ -5,7 +5,7 @@ import dataclasses
 from distrl.algorithms.settings.q_learning import (
     APEX_DEFAULTS,
     CRITIC_DEFAULTS,
-    NOT_SHARED,
+    NO_MEMORY_OR_SHARING,
     QConfig,
 )
 from distrl.config.algorithm_spec import AlgorithmSpec
@@ -54,7 +54,7 @@ class TD3Config(DDPGConfig):
 
 
 DDPG_SPEC = AlgorithmSpec(
-    "ddpg", "distrl.algorithms.ddpg:DDPG", DDPGConfig, CRITIC_DEFAULTS, without=NOT_SHARED
+    "ddpg", "distrl.algorithms.ddpg:DDPG", DDPGConfig, CRITIC_DEFAULTS, without=NO_MEMORY_OR_SHARING
 )
 TD3_SPEC = DDPG_SPEC.derive(
     "td3", "distrl.algorithms.td3:TD3", TD3Config, exploration_noise="gaussian"

@@ -4,7 +4,7 @@ import dataclasses
 
 from distrl.algorithms.settings.q_learning import (
     APEX_DEFAULTS,
-    NOT_SHARED,
+    NO_MEMORY_OR_SHARING,
     Q_DEFAULTS,
     QConfig,
 )
@@ -89,7 +89,7 @@ DQN_SPEC = AlgorithmSpec(
     "distrl.algorithms.dqn:DQN",
     DQNConfig,
     Q_DEFAULTS | _DEFAULTS,
-    without=(*NOT_SHARED, "actor_fc_layers"),
+    without=(*NO_MEMORY_OR_SHARING, "actor_fc_layers"),
 )
 C51_SPEC = DQN_SPEC.derive("c51", "distrl.algorithms.c51:C51", C51Config, num_atoms=51)
 QRDQN_SPEC = DQN_SPEC.derive("qrdqn", "distrl.algorithms.qrdqn:QRDQN", QRDQNConfig)

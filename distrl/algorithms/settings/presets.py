@@ -122,7 +122,7 @@ def tuned_for(env_name: str) -> str | None:
     return _name_for(env_name) if _BY_TASK.keys() & {env_name, f"{env_name}-v5"} else None
 
 
-def usual_for(env: EnvConfig) -> str | None:
+def default_for(env: EnvConfig) -> str | None:
     """Returns the name of the preset for a run that gives no --preset, or None.
 
     A task with its own `xml_file` gets none, because another robot needs other settings.

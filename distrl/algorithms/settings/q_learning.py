@@ -25,7 +25,7 @@ CRITIC_DEFAULTS = Q_DEFAULTS | {  # For DDPG, TD3 and SAC.
 APEX_DEFAULTS: dict[str, Any] = {"priority_exponent": 0.6, "envs_per_shard": 4}
 # Flags that do not apply to Q-learning, which has no recurrent network and whose actor and
 # critics share no layers.
-NOT_SHARED = (
+NO_MEMORY_OR_SHARING = (
     "memory_size",
     "memory_layers",
     "memory_length",

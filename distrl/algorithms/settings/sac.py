@@ -4,7 +4,7 @@ import dataclasses
 
 from distrl.algorithms.settings.q_learning import (
     CRITIC_DEFAULTS,
-    NOT_SHARED,
+    NO_MEMORY_OR_SHARING,
     QConfig,
 )
 from distrl.config.algorithm_spec import AlgorithmSpec
@@ -36,5 +36,5 @@ class SACConfig(QConfig):
 
 
 SAC_SPEC = AlgorithmSpec(
-    "sac", "distrl.algorithms.sac:SAC", SACConfig, CRITIC_DEFAULTS, without=NOT_SHARED
+    "sac", "distrl.algorithms.sac:SAC", SACConfig, CRITIC_DEFAULTS, without=NO_MEMORY_OR_SHARING
 )
