@@ -14,7 +14,7 @@ from distrl.ops.moments import Moments
 from distrl.ops.noise import standard_normal
 from distrl.ops.optimizers import OPTIMIZERS
 from distrl.ops.returns import Outcomes, generalized_advantages, n_step_returns, vtrace
-from distrl.ops.value_losses import projected, quantile_loss
+from distrl.ops.value_losses import project_onto_support, quantile_loss
 
 seeds = st.integers(0, 2**31)
 
@@ -63,7 +63,7 @@ def test_n_step_returns_stop_at_the_ends_of_episodes_shorter_than_n(call):
 
 def test_a_distribution_is_projected_onto_its_neighbours_and_the_ends(call):
     points, mass = tf.constant([[-7, 0.5, 2, 3.5]]), tf.constant([[0.1, 0.4, 0.3, 0.2]])
-    result = call(projected, points, mass, tf.constant([0.0, 2, 4]))
+    result = call(project_onto_support, points, mass, tf.constant([0.0, 2, 4]))
     np.testing.assert_allclose(result[0], [0.1 + 0.3, 0.1 + 0.3 + 0.05, 0.15], rtol=1e-6)
 
 

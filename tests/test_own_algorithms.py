@@ -50,6 +50,7 @@ def test_a_built_in_algorithm_does_not_take_another_s_own_flag(distrl):
 def test_a_flag_that_clashes_with_another_is_refused(body, complaint, tmp_path, monkeypatch):
     module = f"clash_{len(body)}"
     (tmp_path / f"{module}.py").write_text(f"""
+from __future__ import annotations
 import dataclasses
 from distrl.algorithms.settings.ppo import PPO_SPEC, PPOConfig
 from distrl.config.settings import setting
@@ -69,6 +70,11 @@ def test_a_module_that_runs_tensorflow_on_import_is_refused_before_any_fork(dist
     code = "import tensorflow as tf\nfrom tests.own_algorithms import SPEC\ntf.ones(2) + 1\n"
     (distrl.folder / "eager.py").write_text(code)
     distrl.start_train("--algorithm=eager:SPEC", *BANDIT[1:]).refused("as it is imported")
+
+
+def test_a_source_that_takes_no_env_steps_needs_a_budget_in_rounds():
+    with pytest.raises(FatalError, match="give its budget as --num_iterations"):
+        resolve.new_config({"algorithm": "tests.own_algorithms:SPEC", "env_name": "CartPole-v1"})
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,7 @@ import tensorflow as tf
 from distrl.algorithms.dqn import DQN
 from distrl.algorithms.q_learning import Transitions
 from distrl.algorithms.settings.dqn import C51Config
+from distrl.ops.value_losses import project_onto_support
 
 
 class C51(DQN):

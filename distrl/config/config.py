@@ -363,6 +363,11 @@ def _check(config: Config) -> None:
                 raise FatalError(f"--{name} must be at most 1, and may reach {ceiling:g}.")
     if config.total_env_steps and config.num_iterations:
         raise FatalError("Give --total_env_steps or --num_iterations, not both.")
+    if config.data.clock != "env_steps" and not config.num_iterations:
+        raise FatalError(
+            f"--algorithm={config.algorithm} takes no env steps, so give its budget as "
+            "--num_iterations, the number of rounds."
+        )
     if config.eval_video and config.eval_interval == 0:
         raise FatalError("--eval_video needs evaluations, which --eval_interval=0 turns off.")
     if config.tpu and config.strategy != "tpu":

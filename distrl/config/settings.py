@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import json
 import math
 import shlex
@@ -92,6 +93,8 @@ KIND_NAMES: dict[type, str] = {
     dict: "a JSON object, such as '{\"name\": 1}'",
 }
 
+_type_hints = functools.cache(typing.get_type_hints)
+
 
 def setting(default: Any, help: str, **constraints: Any) -> Any:
     """Returns a dataclass field with help text and any constraints that `Setting` lists."""
@@ -101,9 +104,10 @@ def setting(default: Any, help: str, **constraints: Any) -> Any:
 
 def settings_of(cls: Any) -> Iterator[Setting]:
     """Yields the settings of a dataclass in order, without those of nested dataclasses."""
+    hints = _type_hints(cls if isinstance(cls, type) else type(cls))
     for field in dataclasses.fields(cls):
         if declared := field.metadata.get("setting"):
-            hint: Any = field.type
+            hint = hints[field.name]
             optional = type(None) in typing.get_args(hint)
             hint = typing.get_args(hint)[0] if optional else hint
             kind = typing.get_origin(hint) or hint
