@@ -8,9 +8,10 @@ from distrl.launch import runtime
 from experiments.soak import hosts
 from tests.commands import Commands
 
-# Tests that train in this process compile as the commands do.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-os.environ["XLA_FLAGS"] = runtime.XLA_FLAGS
+# The tests' programs are tiny, so LLVM's optimization of them takes far more time than it saves.
+# The tutorial's test leaves it on.
+os.environ["XLA_FLAGS"] = f"{runtime.XLA_FLAGS} --xla_backend_optimization_level=0"
 
 hypothesis.settings.register_profile(
     "quick", derandomize=True, max_examples=30, deadline=None, database=None

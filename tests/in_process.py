@@ -27,6 +27,7 @@ class Run:
         self.policy = self.algorithm.policy
         self.trainer = Trainer(self.task.spaces, self.algorithm, buffer, strategy)
         self.state = self.trainer.begin("here")
+        self.rows = []  # What the replay log would hold.
         self.rng = np.random.default_rng(config.seed)
         self.episodes = self._episodes(self.task, config.num_envs)
         self.episodes.start(self.rng)
@@ -44,12 +45,24 @@ class Run:
         exploration = self.algorithm.exploration(self.state.env_steps, shard)
         return self._rollout(self.episodes, self.rng, exploration)
 
-    def iterate(self):
+    def collect_round(self):
         sequence = self.collect()
         rollout = scores.summarize(self.episodes.take_stats(), {}, continued=True)
-        data = Collected(sequence, self.config.batch_size, (rollout,))
-        self.state, metrics, self.histograms = self.trainer.train(self.state, data)
+        return Collected(sequence, self.config.batch_size, (rollout,))
+
+    def iterate(self, data=None):
+        first = self.state.rows_added
+        trained = self.trainer.train(self.state, data or self.collect_round())
+        self.state, metrics, self.histograms = trained
+        if self.trainer.buffer.new_rows is not None:
+            self.rows.append((first, self.trainer.buffer.new_rows))
         return metrics
+
+    def resume(self, state, rows):
+        """Goes back to `state` with a new buffer. It keeps the compiled update, to save time."""
+        self.trainer.buffer = buffer_for(self.algorithm, self.task.spaces)
+        self.trainer.restore(state)
+        self.state = self.trainer.buffer.restore(state, rows)
 
     def train(self, env_steps, until=np.inf):
         """Returns the greedy score, as soon as that reaches `until`."""

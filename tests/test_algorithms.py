@@ -10,11 +10,10 @@ import pytest
 import tensorflow as tf
 
 from distrl.acting.rollout import Rollout
-from distrl.algorithms import registry
+from distrl.algorithms import registry, resolve
 from distrl.algorithms.dqn import DQN
 from distrl.algorithms.settings.ddpg import DDPGConfig
 from distrl.algorithms.settings.sac import SACConfig
-from distrl.config.config import Config
 from distrl.core.policy import NamedVariables
 from distrl.errors import FatalError
 from distrl.export import saved
@@ -64,18 +63,25 @@ def test_it_learns_a_small_task_and_its_export_acts_as_it_does(name, tmp_path):
 
 
 @every_algorithm
-def test_it_bootstraps_at_time_limits(name):
+def test_it_bootstraps_at_time_limits_and_a_checkpoint_holds_all_its_state(name, tmp_path):
     """A reward of 1 for ever is worth 5 at this discount. The two steps of an episode give 1.8."""
     settings = small(name, discount_factor=0.8, max_episode_steps=2, target_update_tau=0.1)
     settings["env_kwargs"] |= {"delay": 10, "wage": 1.0}
     with Run(CUE, **settings, debug_summaries=True, learning_rate=3e-3) as run:
         for _ in range(60):
             metrics = run.iterate()
-    value = metrics.get("q_value") or run.histograms["debug/values"].mean()
-    assert value == pytest.approx(5, abs=0.5)
+        value = metrics.get("q_value") or run.histograms["debug/values"].mean()
+        assert value == pytest.approx(5, abs=0.5)
+
+        folder, rounds = LocalFolder(str(tmp_path)), [run.collect_round() for _ in range(2)]
+        checkpoints.save(folder, run.state)
+        rows = list(run.rows)
+        expected = [(run.iterate(data), run.state.variables) for data in rounds]
+        run.resume(checkpoints.load_newest(folder), rows)
+        np.testing.assert_equal([(run.iterate(x), run.state.variables) for x in rounds], expected)
 
 
-@every_algorithm
+@pytest.mark.parametrize("name", ["ppo", "pg", "apex_dqn", "sac"])  # Each kind of buffer.
 def test_a_resume_with_another_number_of_actors_ends_with_the_same_weights(name, distrl):
     settings = small(name, envs_per_shard=4, eval_interval=0, policy_save_interval=0)
     task = "Hopper-v5" if settings.pop("env_kwargs")["action"] == "box" else "CartPole-v1"
@@ -104,15 +110,14 @@ def test_a_resume_with_another_number_of_actors_ends_with_the_same_weights(name,
     )
 
 
-def report_two_replicas():
+def report_two_replicas(names):
     """Runs in a process of its own, since devices can be set up only once."""
     from distrl.launch.devices import open_devices
 
-    strategy = open_devices(
-        contextlib.ExitStack(), Config(strategy="mirrored", num_replicas=2)
-    ).strategy
+    mirrored = resolve.from_dict({"strategy": "mirrored", "num_replicas": 2})
+    strategy = open_devices(contextlib.ExitStack(), mirrored).strategy
     gaps = {}
-    for name in registry.ALGORITHMS:
+    for name in names:
         weights = []
         for each in (None, strategy):
             with Run(CUE, each, **small(name, delay=2, samples_per_insert=1)) as run:
@@ -125,11 +130,17 @@ def report_two_replicas():
     print(json.dumps(gaps))
 
 
-def test_two_replicas_make_the_same_update_as_one():
-    code = "from tests.test_algorithms import report_two_replicas; report_two_replicas()"
+# One algorithm for each loss. The others differ from these only in their data or exploration.
+@pytest.mark.parametrize(
+    "names",
+    [["ppo", "a2c", "impala"], ["awr", "sampling_awr", "dqn", "c51", "qrdqn"], ["td3", "sac"]],
+    ids=["policy_gradients", "replay", "actor_critics"],
+)
+def test_two_replicas_make_the_same_update_as_one(names):
+    code = f"from tests.test_algorithms import report_two_replicas; report_two_replicas({names})"
     run = subprocess.run([sys.executable, "-c", code], cwd=REPOSITORY, capture_output=True)
     assert run.returncode == 0, run.stderr.decode()
-    assert json.loads(run.stdout) == pytest.approx(dict.fromkeys(registry.ALGORITHMS, 0), abs=1e-4)
+    assert json.loads(run.stdout) == pytest.approx(dict.fromkeys(names, 0), abs=1e-4)
 
 
 @pytest.mark.parametrize(
