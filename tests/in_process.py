@@ -23,7 +23,7 @@ class Run:
         self.task = tasks.with_readings(task, found.readings)
         with strategy.scope() if strategy else contextlib.nullcontext():
             self.algorithm = building.build(config, self.task)
-        buffer = buffer_for(self.algorithm, self.task.spaces)
+        buffer = buffer_for(self.algorithm, self.task)
         self.policy = self.algorithm.policy
         self.trainer = Trainer(self.task.spaces, self.algorithm, buffer, strategy)
         self.state = self.trainer.begin("here")
@@ -53,14 +53,14 @@ class Run:
     def iterate(self, data=None):
         first = self.state.rows_added
         trained = self.trainer.train(self.state, data or self.collect_round())
-        self.state, metrics, self.histograms = trained
-        if self.trainer.buffer.new_rows is not None:
-            self.rows.append((first, self.trainer.buffer.new_rows))
+        self.state, metrics, self.histograms, new_rows = trained
+        if new_rows is not None:
+            self.rows.append((first, new_rows))
         return metrics
 
     def resume(self, state, rows):
         """Goes back to `state` with a new buffer. It keeps the compiled update, to save time."""
-        self.trainer.buffer = buffer_for(self.algorithm, self.task.spaces)
+        self.trainer.buffer = buffer_for(self.algorithm, self.task)
         self.trainer.restore(state)
         self.state = self.trainer.buffer.restore(state, rows)
 

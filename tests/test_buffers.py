@@ -37,8 +37,10 @@ def numbered(iteration):
 def made(kind, **settings):
     """The final value of a step is its action."""
     config = resolve.from_dict(SIZES | settings)
-    algorithm = types.SimpleNamespace(config=config, final_values=None)
-    buffer = kind(algorithm, numbered(0))
+    algorithm = types.SimpleNamespace(
+        config=config, final_values=None, empty_round=lambda _: numbered(0)
+    )
+    buffer = kind(algorithm, types.SimpleNamespace(spaces=SPACES))
     buffer._final_values = lambda batch: types.SimpleNamespace(numpy=lambda: batch.action[..., 0])
     return buffer
 
@@ -145,7 +147,7 @@ def test_a_buffer_refilled_from_the_log_gives_the_same_batches(stop, exponent, c
         log = ReplayLog(LocalFolder(place), numbered(0), capacity // 4, end=0)
         for iteration in range(stop):
             advance(buffer, iteration)
-            log.add(buffer.new_rows)
+            log.add(buffer.take_new_rows())
             log.save()
             log.prune()
         assert len(os.listdir(f"{place}/replay")) == min(stop, -(-capacity // 8))
@@ -246,3 +248,11 @@ def test_the_log_keeps_the_newest_rows_however_many_each_round_adds(counts, capa
         log.save()
         parts = ReplayLog(LocalFolder(place), numbered(0), capacity, len(rows)).load()
         np.testing.assert_equal(np.concatenate([rows[:0], *dict(parts).values()]), rows[-capacity:])
+
+
+def test_a_round_may_add_no_rows_or_several_lots_of_them():
+    buffer, none = replay(initial_collect_steps=0), empty_sequence(SPACES, (), 4, 0)
+    for sequences in (numbered(0), none, numbered(1)):
+        buffer.add(Collected(sequences), 0)
+    assert numbered(0).from_rows(buffer.take_new_rows()).log_prob[0].tolist() == [0, 1, 2, 3]
+    assert next(buffer.batches(0)) and buffer.metrics()["batch_age"] == 0

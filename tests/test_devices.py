@@ -7,7 +7,6 @@ import tensorflow as tf
 
 from distrl.algorithms import resolve
 from distrl.cluster.learner_group import LearnerGroup
-from distrl.config.config import Config
 from distrl.errors import FatalError
 from distrl.launch import devices
 from distrl.launch.devices import open_devices
@@ -77,7 +76,7 @@ def test_a_gpu_that_is_present_but_unused_is_explained(monkeypatch, visible, wor
 
 
 def test_products_keep_float32_s_precision_on_any_device():
-    open_devices(contextlib.ExitStack(), Config())
+    open_devices(contextlib.ExitStack(), resolve.from_dict({}))
     assert not tf.config.experimental.tensor_float_32_execution_enabled()
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from distrl.config.config import Config
+from distrl.algorithms import resolve
 from distrl.errors import FatalError
 from distrl.launch import memory
 from distrl.system import limits
@@ -38,9 +38,9 @@ def test_the_least_limit_of_a_cgroup_and_its_parents_counts(cgroups, files):
 
 def test_weights_count_once_more_for_each_role_on_the_machine(cgroups):
     cgroups({"cgroup": "0::/", "memory.max": 2 * GIB})
-    memory.Estimate(Config(), local_actors=None).add_weights(4 * 4096**2)
+    memory.Estimate(resolve.from_dict({}), local_actors=None).add_weights(4 * 4096**2)
     with pytest.raises(FatalError, match=r"its cgroup allows 2\.0 GiB.*--actor_fc_layers"):
-        memory.Estimate(Config(), local_actors=1).add_weights(4 * 4096**2)
+        memory.Estimate(resolve.from_dict({}), local_actors=1).add_weights(4 * 4096**2)
 
 
 def test_a_network_that_is_too_large_is_refused_before_it_is_drawn(distrl):

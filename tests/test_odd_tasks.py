@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import distrl as api
 from distrl.acting import scores
 from distrl.acting.env_runner import EnvRunner
-from distrl.config.config import Config
+from distrl.algorithms import resolve
 from distrl.config.env_config import EnvConfig
 from distrl.core.environment import DIVERGED
 from distrl.core.rollout_summary import RolloutSummary
@@ -132,7 +132,10 @@ def test_the_trial_notices_randomness_that_the_seed_does_not_fix():
 @given(st.integers(0, 2**32))
 def test_the_training_return_does_not_favour_short_episodes(seed):
     """Half of the episodes earn 1 in 4 steps, and half earn nothing in 300."""
-    rng, config = np.random.default_rng(seed), Config(num_envs=400, envs_per_shard=400)
+    rng, config = (
+        np.random.default_rng(seed),
+        resolve.from_dict({"num_envs": 400, "envs_per_shard": 400}),
+    )
     lengths = rng.choice([4, 300], (400, 40))
     ends = lengths.cumsum(axis=1)
     so_far = copy.replace(progress(1), recent_episodes=np.empty((0, 3)), recent_info={})

@@ -9,6 +9,7 @@ import pytest
 import distrl as api
 from distrl.algorithms import resolve
 from distrl.errors import FatalError
+from distrl.storage import trust
 from tests import own_algorithms
 from tests.commands import REPOSITORY, Commands
 
@@ -45,6 +46,7 @@ def test_a_built_in_algorithm_does_not_take_another_s_own_flag(distrl):
     [
         ("    n_step: float = setting(1.5, 'Help.')", "declares --n_step with another type"),
         ("    seed: int = setting(1, 'Help.')", "declares --seed, which every run has"),
+        ("    clock: float = setting(1.0, 'Help.')", "declares --clock, which every run has"),
     ],
 )
 def test_a_flag_that_clashes_with_another_is_refused(body, complaint, tmp_path, monkeypatch):
@@ -75,6 +77,18 @@ def test_a_module_that_runs_tensorflow_on_import_is_refused_before_any_fork(dist
 def test_a_source_that_takes_no_env_steps_needs_a_budget_in_rounds():
     with pytest.raises(FatalError, match="give its budget as --num_iterations"):
         resolve.new_config({"algorithm": "tests.own_algorithms:SPEC", "env_name": "CartPole-v1"})
+
+
+def test_the_budget_in_train_steps_leaves_out_the_rounds_before_training_starts():
+    given = {"algorithm": "tests.own_algorithms:SPEC", "num_iterations": 40}
+    assert resolve.from_dict(given | {"initial_collect_steps": 320}).budget == 4 * 31
+
+
+def test_any_saved_setting_that_names_code_must_have_been_named_by_the_user():
+    values = {"reward_function": "json:loads", "server": "localhost:80", "label": "plain"}
+    with pytest.raises(FatalError, match=r"add --reward_function=json:loads\.$"):
+        trust.require_named(values, [], "config.json")
+    trust.require_named(values, ["reward_function"], "config.json")
 
 
 @pytest.fixture(scope="module")

@@ -34,7 +34,8 @@ def follow(distrl, language, code):
     return distrl.start(module="snippet").wait().stdout
 
 
-def test_the_tutorial_ends_with_a_trained_and_exported_policy(distrl):
+def test_the_tutorial_ends_with_a_trained_and_exported_policy(distrl, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")  # It compiles as it does for users.
     install, *blocks = code_blocks()
     assert "make install" in install[1]
     _, _, _, resumed, scored, played, _, served = [follow(distrl, *block) for block in blocks]

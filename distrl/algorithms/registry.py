@@ -7,6 +7,7 @@ from typing import Any
 from distrl.algorithms.settings import a2c, awr, ddpg, dqn, ppo, presets, sac
 from distrl.config import settings
 from distrl.config.algorithm_spec import AlgorithmSpec
+from distrl.config.cluster_config import ClusterConfig
 from distrl.config.config import Config
 from distrl.config.env_config import EnvConfig
 from distrl.config.learning_config import LearningConfig
@@ -33,6 +34,7 @@ _SPECS = (
     ddpg.APEX_DDPG_SPEC,
 )
 ALGORITHMS = {spec.name: spec for spec in _SPECS}
+_RESERVED = {"root_dir", "run_id", "clock", "format_version"}  # Most are keys of config.json.
 
 
 def names_a_spec(algorithm: object) -> bool:
@@ -118,10 +120,9 @@ def _imported(path: str) -> AlgorithmSpec:
     if "__dataclass_fields__" not in vars(spec.settings):
         raise FatalError(f"{spec.settings.__name__} needs @dataclasses.dataclass(frozen=True).")
     own = {each.name for each in settings.settings_of(spec.settings)}
-    shared = (
-        each for kind in (Config, EnvConfig, ModelConfig) for each in settings.settings_of(kind)
-    )
-    for name in sorted(own & {each.name for each in shared}):
+    kinds = (Config, EnvConfig, ModelConfig, ClusterConfig)
+    shared = {each.name for kind in kinds for each in settings.settings_of(kind)}
+    for name in sorted(own & (shared | _RESERVED)):
         raise FatalError(f"{spec.name} declares --{name}, which every run has. Rename it.")
     for name in sorted(spec.defaults.keys() - settings_for(spec).keys() - set(spec.without)):
         raise FatalError(f"{spec.name} has a default for --{name}, which is not among its flags.")

@@ -79,7 +79,7 @@ def _left_to_follow(config: Config, given: Values) -> set[str]:
     before, after = map(config.learning.dependent_defaults, (saved, saved | given))
     followers = {
         name
-        for name in before.keys() | after.keys()
+        for name in (before.keys() | after.keys()) & saved.keys()
         if saved[name] == before.get(name, declared[name].default)
     }
     preset = presets.PRESETS.get(saved["preset"], {})

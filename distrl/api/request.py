@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import pkgutil
+import re
 import reprlib
 import sys
 from collections.abc import Mapping
@@ -13,8 +14,6 @@ import cloudpickle
 
 from distrl.config.algorithm_spec import AlgorithmSpec
 from distrl.errors import FatalError
-
-_OWN_SPEC = "distrl.caller:SPEC"
 
 
 class Request(NamedTuple):
@@ -35,7 +34,8 @@ def from_config(config: Mapping[str, object]) -> Request:
         if not (isinstance(name, str) and name.isidentifier()):
             raise FatalError(f"{name!r} is not the name of a setting. They look like 'num_envs'.")
         if isinstance(value, AlgorithmSpec):
-            request.pickles[_OWN_SPEC], value = _pickled(name, value), _OWN_SPEC
+            path = f"distrl.caller:{re.sub(r'\W', '_', value.name)}_SPEC"
+            request.pickles[path], value = _pickled(name, value), path
         elif callable(value):
             value = _import_path(name, value, request.pickles)
         elif name == "env_name" and isinstance(value, str) and "gymnasium" in sys.modules:

@@ -8,7 +8,7 @@ import dataclasses
 import json
 from typing import Any, NamedTuple, Self
 
-VERSION = 4
+VERSION = 5
 
 ANNOUNCEMENT_TABLE = "bulletin"  # Holds the newest `RunAnnouncement`, which all roles read.
 REPORTS_TABLE = "reports"  # Carries the workers' messages to the learner.

@@ -91,7 +91,7 @@ def play(
     figures = statistics.fmean(returns), statistics.pstdev(returns), min(returns), max(returns)
     mean, spread, least, most = (console.figure(x, 2).replace(",", "") for x in figures)
     console.say(
-        f"{task.name}, {policy_name} policy at {policy.env_steps:,} steps, "
+        f"{task.name}, {policy_name} policy at {policy.clock:,} steps, "
         f"{_episodes(len(played))}: mean return "
         f"{mean} (std {spread}, min {least}, max {most}), mean length "
         f"{statistics.fmean(episode.length for episode in played):.1f}"

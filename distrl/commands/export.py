@@ -29,7 +29,7 @@ def convert(
     destination.write(model)
 
     size = f"{len(model) / 1000:,.0f} kB"
-    console.say(f"Wrote {destination.path} ({size}), the policy at {source.env_steps:,} steps.")
+    console.say(f"Wrote {destination.path} ({size}), the policy at {source.clock:,} steps.")
     width = max(map(len, graph.inputs | graph.outputs))
     for role, specs in [("input", graph.inputs), ("output", graph.outputs)]:
         for key, spec in specs.items():

@@ -325,7 +325,10 @@ class Config:
         """The length of the run in the unit of its clock, `data.clock`: env or train steps."""
         if self.data.clock == "env_steps":
             return self.final_env_steps
-        updates = int(self.final_iteration * self._samples_per_round / self.update_size)
+        warmup = min(self.data.warmup_steps, self.buffer_capacity * self.collect_sequence_length)
+        idle_rounds = max(-(-warmup // self.batch_size) - 1, 0)
+        rate = self._samples_per_round / self.update_size
+        updates = int(self.final_iteration * rate) - int(idle_rounds * rate)
         return max(updates * self.learning.epochs * self.update_size // self.minibatch_size, 1)
 
     def policy_version_for(self, round_number: int) -> int:
@@ -367,6 +370,12 @@ def _check(config: Config) -> None:
         raise FatalError(
             f"--algorithm={config.algorithm} takes no env steps, so give its budget as "
             "--num_iterations, the number of rounds."
+        )
+    buffer = config.data.buffer
+    if buffer in ("on_policy", "episodes", "replay") and config.replays != (buffer == "replay"):
+        raise FatalError(
+            f"--algorithm={config.algorithm} has the buffer {buffer!r}. Of the built-in buffers, "
+            "'replay' needs samples_per_step in its DataSpec, and the others take none."
         )
     if config.eval_video and config.eval_interval == 0:
         raise FatalError("--eval_video needs evaluations, which --eval_interval=0 turns off.")

@@ -10,7 +10,8 @@ from distrl.config.config import Config
 from distrl.config.schedules import Schedule
 from distrl.core.environment import Arrays
 from distrl.core.policy import Exploration, Policy
-from distrl.core.sequence_batch import SequenceBatch
+from distrl.core.sequence_batch import SequenceBatch, empty_sequence
+from distrl.core.spaces import Spaces
 from distrl.ops.moments import Moments
 from distrl.ops.optimizers import OPTIMIZERS, Optimizer
 from distrl.ops.variables import is_trained
@@ -58,6 +59,11 @@ class Algorithm(abc.ABC):
         """All the variables that a checkpoint must hold: the networks' and the optimizers'."""
         optimizers = (objective.optimizer for objective in self.objectives)
         return [*self.network_variables, *(v for each in optimizers for v in each.variables)]
+
+    def empty_round(self, spaces: Spaces, num_envs: int | None = None) -> SequenceBatch:
+        """Returns zeros with the shapes and types of a round, or of `num_envs` columns of it."""
+        length, count = self.config.collect_sequence_length, num_envs or self.config.num_envs
+        return empty_sequence(spaces, self.policy.state_spec, length, count)
 
     def make_optimizer(
         self, targets: list[tf.Variable], prefix: str = "", kind: str | None = None

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from distrl.core.algorithm import Algorithm
-from distrl.core.environment import Arrays
+from distrl.core.environment import Arrays, Task
 from distrl.core.sequence_batch import SequenceBatch
 from distrl.core.source import Collected
 from distrl.core.train_state import TrainState
@@ -18,13 +18,10 @@ type StoredRows = Iterable[tuple[int, np.ndarray]]
 class Buffer(abc.ABC):
     """In each iteration the learner calls `add` once, and then trains on each of `batches`."""
 
-    def __init__(self, algorithm: Algorithm, example: SequenceBatch) -> None:
-        """`example` is a round of zeros, with the shapes and types that each round has."""
-        self.config, self.round_example = algorithm.config, example
-        self.example = example  # Has the shapes and types of a batch.
-        # Rows [N, bytes] that the last `add` wants kept in the run folder. `restore` gets back the
-        # newest --replay_capacity steps of them, numbered from the start of the run.
-        self.new_rows: np.ndarray | None = None
+    def __init__(self, algorithm: Algorithm, task: Task) -> None:
+        """`task` has the spaces, and can make environments."""
+        self.config, self.round_example = algorithm.config, algorithm.empty_round(task.spaces)
+        self.example = self.round_example  # Zeros with the shapes and types of a batch.
 
     @abc.abstractmethod
     def add(self, data: Collected, iteration: int) -> None:
@@ -37,12 +34,19 @@ class Buffer(abc.ABC):
     def update_priorities(self, metrics: Arrays) -> None:  # noqa: B027 - Optional.
         """Receives the metrics, such as `priorities` [B], of the update on the latest batch."""
 
+    def take_new_rows(self) -> np.ndarray | None:
+        """Returns the rows [N, bytes] that were added since the last call, to be kept on disk.
+
+        `restore` gets back the newest --replay_capacity steps of them, numbered from the start.
+        """
+        return None
+
     def metrics(self) -> dict[str, float]:
         """Returns scalars to log with this iteration."""
         return {}
 
     def save(self) -> Arrays:
-        """Returns what a checkpoint must hold beside `new_rows`. The arrays must not change."""
+        """Returns what a checkpoint must hold beside the rows. The arrays must not change."""
         return {}
 
     def restore(self, state: TrainState, rows: StoredRows) -> TrainState:

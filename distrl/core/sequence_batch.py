@@ -1,5 +1,6 @@
 """Defines `SequenceBatch`, the format of experience all the way from an actor to a loss."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -53,7 +54,10 @@ class SequenceBatch(NamedTuple):
     def to_rows(self) -> np.ndarray:
         """Returns uint8 [B, bytes], in which each row holds all of one environment's data."""
         by_env = (column.swapaxes(0, 1) for column in self.as_arrays().columns().values())
-        rows = (np.ascontiguousarray(each).reshape(len(each), -1) for each in by_env)
+        rows = (
+            np.ascontiguousarray(each).reshape(len(each), math.prod(each.shape[1:]))
+            for each in by_env
+        )
         return np.concatenate([row.view(np.uint8) for row in rows], axis=1)
 
     def from_rows(self, rows: np.ndarray) -> "SequenceBatch":

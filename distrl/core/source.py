@@ -3,8 +3,8 @@
 import abc
 from typing import NamedTuple
 
-from distrl.config.config import Config
-from distrl.core.environment import Arrays
+from distrl.core.algorithm import Algorithm
+from distrl.core.environment import Arrays, Task
 from distrl.core.rollout_summary import RolloutSummary
 from distrl.core.sequence_batch import SequenceBatch
 from distrl.core.train_state import TrainState
@@ -30,9 +30,10 @@ class Source(abc.ABC):
     `next` is given, and on what `save` returned.
     """
 
-    def __init__(self, config: Config, example: SequenceBatch) -> None:
-        """`example` is a round of zeros, with the shapes and types that each round must have."""
-        self.config, self.example = config, example
+    def __init__(self, algorithm: Algorithm, task: Task) -> None:
+        """`algorithm` has the networks. `task` has the spaces, and can make environments."""
+        self.config = algorithm.config
+        self.example = algorithm.empty_round(task.spaces)  # Every round must have its shapes.
 
     @abc.abstractmethod
     def next(self, state: TrainState) -> Collected:

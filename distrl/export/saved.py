@@ -142,6 +142,7 @@ class LoadedPolicy:
         # `exporter._describe` writes this. Exports from the first release lack it.
         self.description = json.loads(variables.get("description", "{}"))
         self.env_steps = int(variables["env_steps"])
+        self.clock = self.env_steps or int(variables["train_step"])  # See `TrainState.clock`.
         self.uses_reward: bool = self.description.get("previous_reward", False)
         try:
             observation, action, self.state = specs.decode(self.files[SPECS])

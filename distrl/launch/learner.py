@@ -101,7 +101,7 @@ def learner(
             time.sleep(2)
         return
 
-    buffer = buffer_for(algorithm, task.spaces)
+    buffer = buffer_for(algorithm, task)
     parts = (task.spaces, algorithm, buffer, devices.strategy)
     trainer = group.Chief(learners, *parts) if learners else Trainer(*parts)
     untrained = trainer.begin(runtime.describe_platform(), statistics)
@@ -123,12 +123,10 @@ def learner(
     train_state = buffer.restore(train_state, writer.replay_log.load())
     if config.data.source == ACTORS:
         waiting = (cluster.connect_timeout_secs, expected_actors)
-        source: Source = ActorSource(
-            algorithm, task.spaces, train_state, connection, registry, *waiting
-        )
+        source: Source = ActorSource(algorithm, task, train_state, connection, registry, *waiting)
     else:
         label = f"The source of --algorithm={config.algorithm}"
-        source = importing.import_subclass(config.data.source, Source, label)(config, example)
+        source = importing.import_subclass(config.data.source, Source, label)(algorithm, task)
     if train_state.iteration:
         source.restore(train_state.source)
     scheduler = EvalScheduler(
@@ -175,7 +173,7 @@ def follower(stack: contextlib.ExitStack, config: Config, learners: LearnerGroup
     devices = _open_devices(stack, config, learners)
     task = tasks.from_spaces(config, *group.announced(learners))
     algorithm = _build(config, task, devices, learners)
-    whole = buffer_for(algorithm, task.spaces).example
+    whole = buffer_for(algorithm, task).example
     group.follow(learners, algorithm, devices.strategy, whole)
 
 

@@ -48,7 +48,7 @@ def train(
     runtime.hide_accelerators()
     folder = open_folder(root_dir)
     config = preflight.resolve_run(folder, given).config
-    # Only check built-in names: the user's code must not run in this process, which will fork.
+    # Only check built-in names: a user's environment must not load in this process, which forks.
     if ":" not in config.env.env_name and config.env.env_name not in handover.PICKLES:
         runtime.load("distrl.envs.loading").resolve(config.env.env_name)
     if cluster.cluster_key:

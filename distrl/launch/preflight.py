@@ -70,8 +70,11 @@ def _saved_or_new(folder: Folder, given: dict[str, Any]) -> Run:
             if checkpoints.has_trained(folder):
                 raise
     config = _new_config(given)
-    trust.require_named(config.to_dict(), given, f"--warmstart_path={config.model.warmstart_path}")
-    trust.remember(config.to_dict())
+    values = config.to_dict()
+    declared = registry.settings_for(config.spec)
+    named = given.keys() | {name for name, v in values.items() if v == declared[name].default}
+    trust.require_named(values, named, f"--warmstart_path={config.model.warmstart_path}")
+    trust.remember(values)
     return Run(uuid.uuid4().hex[:12], config)
 
 
@@ -86,6 +89,11 @@ def _resumed_config(folder: Folder, saved: SavedRun, given: dict[str, Any]) -> C
         raise FatalError(f"In {folder.path(records.CONFIG)}: {error}") from None
     require_unchanged(before.fixed_settings(), wanted)
     config = resolve.resumed_with(before, given)
+    if config.data.clock != saved.clock:
+        raise SettingIsFixed(
+            f"This run counts {saved.clock}, and with these settings would count "
+            f"{config.data.clock}. Start a new run from it with --warmstart_path."
+        )
     # Check trust with the saved kwargs, so that a user can change the arguments of code that they
     # already trust without naming that code again.
     kept = before.to_dict() | {name: v for name, v in given.items() if "kwargs" not in name}

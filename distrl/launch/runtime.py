@@ -33,6 +33,13 @@ XLA_FLAGS = " ".join(
         ),
     ]
 )
+_NO_ACCELERATORS = {  # Environment variables. None removes one.
+    "CUDA_VISIBLE_DEVICES": "",
+    "TPU_LOAD_LIBRARY": "0",
+    "TPU_LIBRARY_PATH": os.devnull,
+    "TF_PLUGGABLE_DEVICE_LIBRARY_PATH": None,
+    "NEXT_PLUGGABLE_DEVICE_USE_C_API": None,
+}
 
 
 def prepare() -> None:
@@ -58,21 +65,26 @@ def hide_accelerators() -> None:
 
     Call this before importing TensorFlow, which opens a TPU as it loads.
     """
-    os.environ.update(CUDA_VISIBLE_DEVICES="", TPU_LOAD_LIBRARY="0", TPU_LIBRARY_PATH=os.devnull)
-    os.environ.pop("TF_PLUGGABLE_DEVICE_LIBRARY_PATH", None)
-    os.environ.pop("NEXT_PLUGGABLE_DEVICE_USE_C_API", None)
+    _set_environment(_NO_ACCELERATORS)
 
 
 @contextlib.contextmanager
 def hiding_accelerators() -> Iterator[None]:
     """Hides GPUs and TPUs from imports in the block, but not from processes started after it."""
-    before = dict(os.environ)
+    before = {name: os.environ.get(name) for name in _NO_ACCELERATORS}
     hide_accelerators()
     try:
         yield
     finally:
-        os.environ.clear()
-        os.environ.update(before)
+        _set_environment(before)
+
+
+def _set_environment(values: dict[str, str | None]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
 
 
 def require_tensorflow_unused(flag: str) -> None:

@@ -99,5 +99,5 @@ def _load_run(path: str, algorithm: Algorithm) -> Moments:
             and name_of(variable) != _TARGET_RATE
         ):
             variable.assign(value)
-    console.say(f"Starting from the weights of {path} at {source.env_steps:,} steps.")
+    console.say(f"Starting from the weights of {path} at {source.clock:,} steps.")
     return source.observations

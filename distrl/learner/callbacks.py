@@ -61,7 +61,9 @@ class Callbacks:
                 except EOFError:
                     raise FatalError("The process that called distrl.train has ended.") from None
                 if reply is None:
-                    kind, env_steps = event["kind"], event["metrics"]["env_steps"]
-                    logger.warning("Waiting for callbacks: the %s at %d steps.", kind, env_steps)
+                    kind, iteration = event["kind"], event["metrics"]["iteration"]
+                    logger.warning(
+                        "Waiting for callbacks: the %s at iteration %d.", kind, iteration
+                    )
                 elif reply["id"] == question:
                     return reply

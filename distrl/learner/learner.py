@@ -76,7 +76,7 @@ class Learner:
         started = time.perf_counter()
         data = rounds.after(before)
         collected = time.perf_counter()
-        train_state, scalars, histograms = self.trainer.train(before, data)
+        train_state, scalars, histograms, new_rows = self.trainer.train(before, data)
         self.source.publish(train_state)
 
         for reason in data.unrepeatable:
@@ -110,7 +110,7 @@ class Learner:
         summary = own if interval else {}  # A callback may give a scalar only now and then.
         if interval and (self._due(train_state, interval) or train_state.iteration == 1 or last):
             summary = line | own | histograms
-        self.writer.add_iteration(train_state, line | own, summary, self.trainer.buffer.new_rows)
+        self.writer.add_iteration(train_state, line | own, summary, new_rows)
         export = last or self._due(train_state, self.config.policy_save_interval)
         self._export_and_evaluate(train_state, export=export, final=last)
         self._activity.add(line, list(data.actors))
@@ -149,6 +149,8 @@ class Learner:
         period = min(-(-config.final_iteration // _EVALUATIONS), _MOST_ITERATIONS_BETWEEN)
         if train_state.iteration % period:
             return False
+        if not train_state.env_steps:
+            return True
         lengths = self._scored_episodes(train_state)[:, 1]
         length = lengths.mean() if len(lengths) else _USUAL_EPISODE_STEPS
         periods = math.ceil(config.eval_episodes * length / (period * config.batch_size))

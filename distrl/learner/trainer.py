@@ -32,6 +32,7 @@ class Trained(NamedTuple):
     train_state: TrainState
     scalars: dict[str, float | None]
     histograms: Arrays  # Only the histograms that the config asks for.
+    new_rows: np.ndarray | None  # [N, bytes], for the replay log.
 
 
 class Trainer:
@@ -108,9 +109,9 @@ class Trainer:
         observations = functools.reduce(
             Moments.merge, data.observations or [self._moments(data.sequences)], before.observations
         )
-        self.buffer.add(data, before.iteration)
         if not before.observations.size:
             self.algorithm.normalize_with(observations)
+        self.buffer.add(data, before.iteration)
         metrics, train_steps = self._learn(before)
         self.algorithm.after_update(observations, metrics)
         variables = self._variables.read()
@@ -118,7 +119,7 @@ class Trainer:
 
         oldest_needed = config.policy_version_for(iteration)
         policies = {v: policy for v, policy in before.policies.items() if v >= oldest_needed}
-        rollouts, new_rows = list(data.rollouts), self.buffer.new_rows
+        rollouts, new_rows = list(data.rollouts), self.buffer.take_new_rows()
         after = copy.replace(
             scores.with_episodes(before, rollouts, config),
             variables=variables,
@@ -139,7 +140,9 @@ class Trainer:
             **scheduled,
             **self.buffer.metrics(),
         }
-        return Trained(after, scalars, self._histograms(data.sequences, metrics, variables))
+        return Trained(
+            after, scalars, self._histograms(data.sequences, metrics, variables), new_rows
+        )
 
     def _learn(self, before: TrainState) -> tuple[Arrays, int]:
         """Runs the iteration's updates. Returns their mean metrics and the train steps taken."""

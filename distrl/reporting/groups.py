@@ -132,7 +132,7 @@ def _preset_implies(name: str, runs: list[Run]) -> bool:
 def _group(label: str, runs: list[Run]) -> Group:
     runs = sorted(runs, key=lambda run: _natural(f"{run.seed} {run.name}"))
     repeats = _split(runs, lambda run: show(run.seed)).values()
-    seeds = [max(each, key=lambda run: (run.finished, run.env_steps)) for each in repeats]
+    seeds = [max(each, key=lambda run: (run.finished, run.steps)) for each in repeats]
     return Group(label, runs, seeds)
 
 

@@ -61,7 +61,7 @@ def _figures(task: Task) -> Iterator[tuple[str, str, Figure]]:
         # Evaluation can be turned off, so this plots the kind of return that more runs have.
         metric = max(returns, key=lambda m: sum(m in run.curves for run in task.runs))
         yield "final_return", f"Final {METRICS[metric].lower()}", _final(task, metric)
-    if any(run.env_steps or run.curves for run in task.runs):
+    if any(run.steps for run in task.runs):
         yield "time", "Where the time went", _time(task)
 
 

@@ -35,6 +35,7 @@ class Run:
     settings: Record  # Plain JSON, so that runs of any algorithm and age can be compared.
     state: str  # "finished", "running" or "stopped".
     env_steps: int
+    steps: int  # How far its clock has come.
     clock: str  # The unit of the curves' steps: "env_steps" or "train_steps".
     secs: dict[str, float]  # The wall time spent in each of `PHASES`.
     curves: dict[str, Curve]  # By metric. A metric that has no value yet is absent.
@@ -109,7 +110,8 @@ def _read(folder: Folder, name: str) -> Run:
         if (known := np.isfinite(points).all(axis=0)).any():
             curves[metric] = thin(Curve(*points[:, known]))
     state = "finished" if result else "running" if _is_held(folder) else "stopped"
-    return Run(name, settings, state, int(metrics["env_steps"].max(initial=0)), clock, secs, curves)
+    env_steps, steps = (int(metrics[key].max(initial=0)) for key in ("env_steps", clock))
+    return Run(name, settings, state, env_steps, steps, clock, secs, curves)
 
 
 def _columns(folder: Folder, name: str, clock: str, *keys: str) -> Columns:

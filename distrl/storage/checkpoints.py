@@ -157,10 +157,9 @@ def _decode(data: bytes, path: str) -> TrainState:
             return {name: archive[f"{group}/{name}"] for name in header["groups"].get(group, ())}
 
         episodes, info = archive["recent_episodes"], group("recent_info")
+        num_envs = int(header["fixed_settings"]["num_envs"])
         if header["format_version"] < 3:
-            num_envs = int(header["fixed_settings"]["num_envs"])
             episodes, info = migrations.with_environments(episodes, info, num_envs)
-            header["rows_added"] = header["iteration"] * num_envs
         return TrainState(
             variables=group("variables"),
             policies={version: group(f"policy_{version}") for version in header["policy_versions"]},
@@ -177,7 +176,7 @@ def _decode(data: bytes, path: str) -> TrainState:
             buffer=group("feed"),
             source=group("source"),
             clock_unit=header.get("clock_unit", "env_steps"),
-            rows_added=header["rows_added"],
+            rows_added=header.get("rows_added", header["iteration"] * num_envs),
             new_train_steps=header.get("new_train_steps", 0),
             unrepeatable=tuple(header["unrepeatable"]),
             **{name: header[name] for name in _IN_HEADER},

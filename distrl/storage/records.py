@@ -10,7 +10,7 @@ from distrl.errors import FatalError
 from distrl.storage import migrations
 from distrl.storage.files import Folder
 
-FORMAT_VERSION = 4  # Covers config.json, the other JSON files and the folder's layout.
+FORMAT_VERSION = 5  # Covers config.json, the other JSON files and the folder's layout.
 CONFIG, METRICS, EVALUATIONS, RESULT = "config.json", "metrics.jsonl", "eval.jsonl", "result.json"
 POLICIES, VIDEOS = "policies", "videos"
 EXPORTS = {kind: f"{POLICIES}/{kind}_policy" for kind in ("greedy", "collect", "best")}

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from distrl.config.config import Config
+from distrl.config.data_spec import ACTORS
 from distrl.errors import FatalError
 from distrl.storage import records
 from distrl.storage.files import Folder
@@ -55,8 +56,12 @@ def require_within_budget(iteration: int, config: Config) -> None:
     if iteration > config.final_iteration:
         flag = "num_iterations" if config.num_iterations else "total_env_steps"
         raise FatalError(
-            f"--{flag} is below what this run has done: {iteration} iterations, "
-            f"{iteration * config.batch_size} env steps."
+            f"--{flag} is below what this run has done: {iteration} iterations"
+            + (
+                f", {iteration * config.batch_size} env steps."
+                if config.data.source == ACTORS
+                else "."
+            )
         )
 
 

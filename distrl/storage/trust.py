@@ -10,6 +10,7 @@ import hashlib
 import json
 import os
 import pathlib
+import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -26,6 +27,8 @@ _ARGUMENTS = {
     "torso": (),
     "tpu": (),
 }
+_IMPORT_PATH = re.compile(r"\s*[\w.]+:[^\W\d].*", re.DOTALL)
+_FILES = ("warmstart_path", "initializer")
 
 
 def require_named(values: dict[str, Any], given: Collection[str], source: str) -> None:
@@ -46,7 +49,9 @@ def require_named(values: dict[str, Any], given: Collection[str], source: str) -
                 "PYTHONPATH."
             )
     if unnamed:
-        arguments = {x: values[x] for name in unnamed for x in _ARGUMENTS[name] if values.get(x)}
+        arguments = {
+            x: values[x] for name in unnamed for x in _ARGUMENTS.get(name, ()) if values.get(x)
+        }
         raise FatalError(
             f"{source} names code that you have not named yourself on this machine, so it was not "
             f"run. If you trust it, add {settings.as_typed(unnamed)}."
@@ -67,7 +72,13 @@ def remember(values: dict[str, Any]) -> None:
 
 def _marks(values: dict[str, Any]) -> Iterator[tuple[str, pathlib.Path]]:
     """Yields the name and the marker file's path for each setting that names code or a TPU."""
-    for name, arguments in _ARGUMENTS.items():
+    # The flags of a user's algorithm may name code too.
+    others = {
+        name: ()
+        for name, value in values.items()
+        if isinstance(value, str) and name not in _FILES and _IMPORT_PATH.fullmatch(value)
+    }
+    for name, arguments in (others | _ARGUMENTS).items():
         value = values.get(name) or ""
         if ":" in value or (name == "tpu" and value not in ("", "local")):
             # Include the module's location: someone else's folder may hold one of the same name.

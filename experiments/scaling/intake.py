@@ -18,10 +18,10 @@ import types
 import numpy as np
 import psutil
 
+from distrl.algorithms import resolve
 from distrl.cluster import protocol
 from distrl.cluster.replay_spec import item_columns, queues
 from distrl.config.cluster_config import ClusterConfig
-from distrl.config.config import Config
 from distrl.core.rollout_summary import RolloutSummary
 from distrl.core.sequence_batch import SequenceBatch, empty_sequence
 from distrl.core.spaces import ActionSpace, Box, Space, Spaces
@@ -37,7 +37,7 @@ ACTORS = 8
 WEIGHT_BYTES = {"small": 24_000, "10 MB": 10_000_000}
 # HalfCheetah's.
 SPACES = Spaces(Space(Box(-np.ones(17), np.ones(17))), ActionSpace(Box(-np.ones(6), np.ones(6))))
-CONFIG = Config(num_envs=16 * ACTORS, num_iterations=10**9, policy_lag=1)
+CONFIG = resolve.from_dict({"num_envs": 16 * ACTORS, "num_iterations": 10**9, "policy_lag": 1})
 TABLES = queues(CONFIG)
 _WARM_UP_SECS, _MEASURE_SECS = 2, 8
 
@@ -109,9 +109,14 @@ def _learner(
         "intake", CONFIG.to_dict(), "", str(SPACES), list(TABLES), {}
     )
     registry = stack.enter_context(WorkerRegistry(connection, announcement))
-    policy = types.SimpleNamespace(state_spec=(), normalized=(0,))
-    algorithm = types.SimpleNamespace(config=CONFIG, policy=policy, exploration=lambda *_: (0, 1))
-    source = ActorSource(algorithm, SPACES, state, connection, registry, 60, ACTORS)
+    algorithm = types.SimpleNamespace(
+        config=CONFIG,
+        policy=types.SimpleNamespace(normalized=(0,)),
+        exploration=lambda *_: (0, 1),
+        empty_round=lambda _, num_envs=CONFIG.num_envs: empty_sequence(SPACES, (), 64, num_envs),
+    )
+    task = types.SimpleNamespace(spaces=SPACES)
+    source = ActorSource(algorithm, task, state, connection, registry, 60, ACTORS)
     rounds = Rounds(source)
 
     def take_in(secs: float) -> tuple[int, float]:

@@ -8,7 +8,7 @@ import tensorflow as tf
 from distrl.core import row_layout
 from distrl.core.algorithm import Algorithm
 from distrl.core.buffer import Buffer, StoredRows
-from distrl.core.environment import Arrays
+from distrl.core.environment import Arrays, Task
 from distrl.core.sequence_batch import SequenceBatch
 from distrl.core.source import Collected
 from distrl.core.train_state import TrainState
@@ -24,8 +24,9 @@ class EpisodeBuffer(Buffer):
     limit, is then added to the sequence's last reward, and that step is marked as terminated.
     """
 
-    def __init__(self, algorithm: Algorithm, example: SequenceBatch) -> None:
-        super().__init__(algorithm, example)
+    def __init__(self, algorithm: Algorithm, task: Task) -> None:
+        super().__init__(algorithm, task)
+        example = self.round_example
         self._final_values = tf.function(algorithm.final_values, autograph=False)
         self._discount = self.config.learning.discount_factor
         self._layout = row_layout.describe(example)

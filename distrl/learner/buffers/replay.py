@@ -6,7 +6,7 @@ import numpy as np
 
 from distrl.core.algorithm import Algorithm
 from distrl.core.buffer import Buffer, StoredRows
-from distrl.core.environment import Arrays
+from distrl.core.environment import Arrays, Task
 from distrl.core.randomness import Purpose, generator
 from distrl.core.sequence_batch import SequenceBatch
 from distrl.core.source import Collected
@@ -21,20 +21,28 @@ class ReplayBuffer(Buffer):
     The samples, and their ratio to inserts, thus do not depend on the number or speed of actors.
     """
 
-    def __init__(self, algorithm: Algorithm, example: SequenceBatch) -> None:
-        super().__init__(algorithm, example)
+    def __init__(self, algorithm: Algorithm, task: Task) -> None:
+        super().__init__(algorithm, task)
+        example = self.round_example
         config, length = self.config, self.config.collect_sequence_length
         self._spec, self._capacity = config.data, config.buffer_capacity
         self._warmup_rows = min(self._spec.warmup_steps / length, self._capacity)
         row_bytes, self._batch_rows = example.to_rows().shape[1], config.update_size // length
         self._store = RowStore(self._capacity, row_bytes, self._spec.priority_exponent)
         self._age: float | None = None  # The mean age in rounds of the last sampled batch.
+        self._rounds = 0
+        self._new_rows: list[np.ndarray] = []
         zeros = np.zeros((self._batch_rows, row_bytes), np.uint8)
         self.example = self._batch(zeros, np.ones(self._batch_rows))
 
     def add(self, data: Collected, iteration: int) -> None:
-        self.new_rows = data.sequences.to_rows()
-        self._store.add(self._store.end, self.new_rows)
+        rows, self._rounds = data.sequences.to_rows(), iteration + 1
+        self._store.add(self._store.end, rows)
+        self._new_rows.append(rows)
+
+    def take_new_rows(self) -> np.ndarray | None:
+        parts, self._new_rows = self._new_rows, []
+        return np.concatenate(parts) if parts else None
 
     def batches(self, iteration: int) -> Iterator[SequenceBatch]:
         if len(self._store) >= self._warmup_rows:
@@ -44,8 +52,8 @@ class ReplayBuffer(Buffer):
     def sample(self, rng: np.random.Generator) -> SequenceBatch:
         """Draws a batch [T, B, ...] with replacement. Its importance weights are at most 1."""
         rows, self._sampled, chances = self._store.sample(rng, self._batch_rows)
-        num_envs = self.config.num_envs
-        self._age = self._store.end / num_envs - 1 - float(np.mean(self._sampled // num_envs))
+        rounds = self._sampled * self._rounds // self._store.end
+        self._age = self._rounds - 1 - float(np.mean(rounds))
         return self._batch(rows, (chances.min() / chances) ** self._spec.importance_exponent)
 
     def update_priorities(self, metrics: Arrays) -> None:

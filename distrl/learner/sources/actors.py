@@ -12,10 +12,10 @@ from distrl.cluster.replay_spec import NORMALIZATION_TABLE, TRAINING_TABLE, item
 from distrl.cluster.worker_registry import Worker, WorkerRegistry
 from distrl.core import packing
 from distrl.core.algorithm import Algorithm
+from distrl.core.environment import Task
 from distrl.core.rollout_summary import RolloutSummary
-from distrl.core.sequence_batch import SequenceBatch, empty_sequence
+from distrl.core.sequence_batch import SequenceBatch
 from distrl.core.source import Collected, Source
-from distrl.core.spaces import Spaces
 from distrl.core.train_state import TrainState
 from distrl.errors import DistrlError
 from distrl.ops.moments import Moments
@@ -63,7 +63,7 @@ class ActorSource(Source):
     def __init__(
         self,
         algorithm: Algorithm,
-        spaces: Spaces,
+        task: Task,
         train_state: TrainState,
         connection: Connection,
         registry: WorkerRegistry,
@@ -76,9 +76,8 @@ class ActorSource(Source):
         starts, or None if the user starts them.
         """
         config, policy = algorithm.config, algorithm.policy
-        length = config.collect_sequence_length
-        super().__init__(config, empty_sequence(spaces, policy.state_spec, length, config.num_envs))
-        self._shard_example = empty_sequence(spaces, policy.state_spec, length, config.shard_size)
+        super().__init__(algorithm, task)
+        self._shard_example = algorithm.empty_round(task.spaces, config.shard_size)
         self._connection, self._registry, self._timeout_secs = connection, registry, timeout_secs
         self._expected_actors = started_actors or config.num_actors
         self._exploration, self._gathered = algorithm.exploration, False
