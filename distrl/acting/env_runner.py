@@ -95,10 +95,10 @@ class EnvRunner:
         self.take_stats()
 
     def step(self, action: Leaves, rng: np.random.Generator) -> Step:
-        """Applies `action`, each leaf [B, ...], and returns the step as it was before any reset.
+        """Applies `action`, arrays [B, ...] for B environments, and resets those that finish.
 
-        The returned observation has a part for each of `Spaces.inputs`. The observation to act on
-        next, which follows any reset, is `self.observation`.
+        Returns the step as it was before any reset, with an observation array for each of
+        `Spaces.inputs`. The observation to act on next is `self.observation`. Resets draw on `rng`.
         """
         task = self._task
         taken = tuple(map(np.copy, action)) if task.spaces.previous_action else ()
@@ -179,7 +179,10 @@ class EnvRunner:
         return np.zeros((self.count, *shape), dtype)
 
     def _truncate_diverged(self, step: Step, rows: np.ndarray) -> None:
-        """Edits `step` so that `rows` are truncated at their last observation with zero reward."""
+        """Edits `step` to truncate the episodes whose simulation diverged, where `rows` is True.
+
+        They keep their previous observation and get zero reward.
+        """
         for part, before in zip(step.observation, self.observation, strict=True):
             part[rows] = before[rows]
         step.reward[rows], step.terminated[rows], step.truncated[rows] = 0, False, True
@@ -204,7 +207,7 @@ class EnvRunner:
         """Raises `FatalError` on a non-finite observation or an out-of-range discrete one.
 
         A discrete value may be out of range where the episode has `terminated`, as nothing reads
-        it.
+        it. `call` is "step" or "reset", for the message.
         """
         for index in self._floats:
             self._finite(self.observation[index], "observation", call, index)

@@ -26,7 +26,8 @@ def with_time_limit(task: Task) -> Task:
     """Returns `task` with a time limit, so that every evaluation episode ends.
 
     A task that has a limit loses its soft horizon, so that whole episodes are scored. Any other
-    task keeps its soft horizon and gets the limit `MAX_EPISODE_STEPS`.
+    task keeps its soft horizon and gets the limit `MAX_EPISODE_STEPS`. A soft horizon ends an
+    episode for scoring without resetting the environment.
     """
     if task.max_episode_steps:
         return copy.replace(task, soft_horizon=None)
@@ -55,7 +56,10 @@ class GrowingLimit:
         self._limit = min(max(self._limit, _LIMIT_GROWTH * longest_in_training), MAX_EPISODE_STEPS)
 
     def update(self) -> None:
-        """Extends the limit if needed and applies it. Call before each `advance` of `play`."""
+        """Raises the episode step limit if an episode nears it, and sets it on the runner.
+
+        Call this before each `advance` of `play`.
+        """
         if not self._applies:
             return
         if not self._is_final and self._runner.oldest_age + _MOST_STEPS_AT_ONCE >= self._limit:
@@ -72,10 +76,11 @@ class GrowingLimit:
 def play(
     runner: EnvRunner, count: int, advance: Callable[[], object], rng: np.random.Generator
 ) -> EpisodeStats:
-    """Calls `advance`, which must step `runner`, until `count` episodes have finished.
+    """Resets `runner` from `rng`, then calls `advance` to step it until `count` episodes end.
 
-    Each environment plays a fixed share of the episodes, because taking the first to finish would
-    favour short ones. In the result, `info` is NaN after an environment's last counted episode.
+    Returns those episodes, and `info` values that are NaN after an environment's last counted
+    episode. Each environment plays a fixed share of the episodes, because taking the first to
+    finish would favour short ones.
     """
     remaining = np.bincount(np.arange(count) % runner.count, minlength=runner.count)
     last_counted = np.full(runner.count, -1)

@@ -51,7 +51,8 @@ def record(
     """Plays `count` episodes in a new environment with the given `index`, and returns the video.
 
     `act` must take one step. Each episode is cut after `max_secs` seconds of video, which plays at
-    the task's own speed even if frames are skipped.
+    the task's own speed even if frames are skipped. `rng` seeds the resets, and `state_spec`
+    describes the policy's recurrent state.
     """
     stride = max(int(task.frames_per_sec // _USUAL_FRAMES_PER_SEC), 1)
     task = evaluation.with_time_limit(task)

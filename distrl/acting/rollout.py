@@ -96,7 +96,10 @@ class Rollout:
             raise RuntimeError from None
 
     def _step(self, t: int, action: np.ndarray, log_prob: np.ndarray) -> Leaves:
-        """Takes and records step `t`. Returns the next inputs, then flags [B] of episode ends."""
+        """Applies the policy's `action`, and records it with its `log_prob` as time step `t`.
+
+        Returns the policy's next inputs, followed by a flag per environment for an episode's end.
+        """
         sequence, runner = self._sequence, self._runner
         for column, part in zip(sequence.observation, runner.observation, strict=True):
             column[t] = part

@@ -20,7 +20,8 @@ def summarize(
 ) -> RolloutSummary:
     """Summarizes one round of one shard, leaving out episodes whose simulation diverged.
 
-    `state`, `continued` and `notes` become the `RolloutSummary` fields of the same names.
+    `state` is the environments' saved state after the round. `continued` is False if the round
+    began with new episodes. `notes` are reasons why the round may not repeat exactly.
     """
     stats = stats.without_diverged()
     episodes = [(x.last_step, x.total_reward, x.length, x.env) for x in stats.episodes]
@@ -53,7 +54,7 @@ def with_episodes(
 
 
 def counted(train_state: TrainState, num_envs: int) -> np.ndarray:
-    """Returns a mask [N] of the recent episodes to score, equally many from each environment.
+    """Returns a boolean mask over `recent_episodes` that picks equally many per environment.
 
     Short episodes end sooner and more often, so the latest episodes overall would be a biased
     sample.
@@ -65,9 +66,10 @@ def counted(train_state: TrainState, num_envs: int) -> np.ndarray:
 def metrics(
     train_state: TrainState, rollouts: list[RolloutSummary], num_envs: int
 ) -> dict[str, float | None]:
-    """Returns the mean return and length of recent episodes, and the means of `info` entries.
+    """Returns, by name, the mean return and length of recent episodes and the means of `info`.
 
-    The return and length are None until every environment has finished an episode.
+    `rollouts` has the latest round's summary of each shard. The return and length are None until
+    all `num_envs` environments have finished an episode.
     """
     sums: Arrays = {}
     for each in rollouts:
@@ -80,7 +82,10 @@ def metrics(
 
 
 def _count_later(episodes: np.ndarray) -> np.ndarray:
-    """Returns, for each row of `episodes` [N, 3], how many later rows share its environment."""
+    """Returns, for each episode, how many later `episodes` come from the same environment.
+
+    Each row of `episodes` is (return, length, environment), oldest first.
+    """
     order = np.argsort(episodes[:, 2], kind="stable")
     envs, later = episodes[order, 2], np.empty(len(episodes), int)
     later[order] = np.searchsorted(envs, envs, side="right") - 1 - np.arange(len(envs))

@@ -27,12 +27,12 @@ class LearnerGroup(NamedTuple):
         return range(1, len(self.ports))
 
     def send(self, rank: int, values: dict[str, Any]) -> None:
-        """Sends named arrays or numbers to another member."""
+        """Sends named arrays or numbers to the learner with this `rank`."""
         arrays = {name: np.asarray(value) for name, value in values.items()}
         self.pipes[rank].send_bytes(packing.pack(arrays))
 
     def receive(self, rank: int) -> Arrays:
-        """Waits for what another member sends next."""
+        """Waits for the next message from the learner with this `rank`, and returns its arrays."""
         return packing.unpack(self.pipes[rank].recv_bytes())
 
     def meet(self) -> None:
@@ -48,7 +48,10 @@ class LearnerGroup(NamedTuple):
 
 
 def members(ports: list[int]) -> list[LearnerGroup]:
-    """Returns the group as each rank sees it, to hand to processes that are yet to be forked."""
+    """Returns one connected `LearnerGroup` per rank, for processes that are yet to be forked.
+
+    `ports` holds each rank's TCP port for TensorFlow's collective operations.
+    """
     pairs = {rank: multiprocessing.Pipe() for rank in range(1, len(ports))}
     chief = LearnerGroup(0, ports, {rank: near for rank, (near, _) in pairs.items()})
     return [chief, *(LearnerGroup(rank, ports, {0: far}) for rank, (_, far) in pairs.items())]

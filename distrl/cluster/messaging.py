@@ -9,7 +9,11 @@ from distrl.replay.link import Subscription
 
 
 def send(connection: Connection, table: str, message: Any, payload: bytes = b"") -> None:
-    """Writes a message to `table` without waiting. It is lost if the server is unreachable."""
+    """Writes a message to `table` without waiting. It is lost if the server is unreachable.
+
+    `message` is one of the `protocol` classes, and `payload` holds any packed arrays that go with
+    it.
+    """
     kind = type(message).__name__
     # Messages for workers have a stream of their own, so that weights never hold up a heartbeat.
     stream = "to_workers" if isinstance(message, protocol.WorkerMessage) else "notices"

@@ -164,7 +164,10 @@ class VersionMismatch(NamedTuple):
 
 
 def recipient(incarnation: str, worker_id: str) -> str:
-    """Returns the address of a worker, which is valid only until the learner restarts."""
+    """Returns the string that addresses a message to a worker, until the learner restarts.
+
+    `incarnation` is the random id that the learner draws each time it starts.
+    """
     return f"{incarnation}/{worker_id}"
 
 

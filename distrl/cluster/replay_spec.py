@@ -24,7 +24,10 @@ def from_json(tables: list[Any]) -> ReplaySpec:
 
 
 def queues(config: Config) -> ReplaySpec:
-    """Returns the specs of the two experience queues. An item is one round of one shard."""
+    """Returns the specs of the Reverb queues for training data and for normalization inputs.
+
+    An item in either queue is one round of one shard.
+    """
     lagging = config.num_envs * (config.policy_lag + 2)  # Leaves room for a duplicate round.
     capacity = (lagging if config.replays else config.replay_capacity) // config.shard_size
     names = (TRAINING_TABLE, NORMALIZATION_TABLE)
@@ -42,10 +45,10 @@ def all_tables(experience: ReplaySpec) -> list[TableSpec]:
 
 
 def item_columns(example: SequenceBatch, normalized: Iterable[int]) -> dict[str, tuple[str, ...]]:
-    """Returns the names of the columns that an actor writes to each experience queue.
+    """Returns the names of the columns that an actor writes to each experience queue, by table.
 
-    The training queue gets the whole sequence. The normalization queue gets only the inputs whose
-    indices are in `normalized`, from which the learner computes observation statistics.
+    The training queue gets every column of a sequence like `example`. The normalization queue gets
+    only the policy inputs whose indices are in `normalized`, for the observation statistics.
     """
     return {
         TRAINING_TABLE: ("key", "outcome", *example.columns()),

@@ -98,7 +98,10 @@ class WorkerSession:
             logger.info("The run has ended.")
 
     def require_spaces(self, run: RunAnnouncement, spaces: Spaces) -> None:
-        """Raises the error from `refuse` if this worker's `spaces` differ from the learner's."""
+        """Raises `FatalError` if this worker's `spaces` differ from those announced in `run`.
+
+        The error ends only this worker.
+        """
         if str(spaces) != run.spaces:
             name = run.config["env_name"]
             raise self.refuse(f"its {name} has {spaces}, and the learner's has {run.spaces}.")
@@ -158,7 +161,11 @@ class WorkerSession:
         messaging.send(self.connection, protocol.REPORTS_TABLE, heartbeat)
 
     def _follow(self, announcement: RunAnnouncement, run_id: str) -> None:
-        """Checks that this worker's run is still going, and listens to the assigned mailbox."""
+        """Raises unless `announcement` is of this worker's run, `run_id`, and reports no failure.
+
+        Then acts on it: ends `messages` if the run is over, and reads the Reverb table (mailbox)
+        that the learner has assigned to this worker.
+        """
         if announcement.run_id != run_id:
             raise self.refuse(
                 f"it belongs to run {run_id}, and the learner at {self.connection.address} now "

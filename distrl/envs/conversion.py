@@ -47,7 +47,10 @@ def _structure(space: Any, name: str) -> Any:
 
 
 def _plain(key: Any, name: str) -> Any:
-    """Returns a Dict key as a plain str, int or tuple, which an export can store as text."""
+    """Returns a Dict key as a plain str, int or tuple, which an export can store as text.
+
+    `name` identifies the Dict space in the error for any other type of key.
+    """
     if isinstance(key, tuple):
         return tuple(_plain(part, name) for part in key)
     if isinstance(key, str):
@@ -61,7 +64,11 @@ def _plain(key: Any, name: str) -> Any:
 
 
 def inferred_space(observation: Any, count: int) -> gym.Space:
-    """Returns the widest space for the shapes and dtypes of an observation batch [count, ...]."""
+    """Returns a gymnasium space for one row of `observation`, a batch from `count` environments.
+
+    Each array becomes a Box of its shape and dtype. Floats are unbounded, and integers and booleans
+    span their dtype's whole range.
+    """
     if isinstance(observation, dict):
         return gym.Dict([(key, inferred_space(part, count)) for key, part in observation.items()])
     if isinstance(observation, tuple):
@@ -100,7 +107,10 @@ def reset(env: Any, **arguments: Any) -> tuple[Any, Any]:
 
 
 def column(value: Any, count: int, dtype: type, name: str) -> np.ndarray:
-    """Returns `value` as a new array [count]. A scalar is repeated, and other shapes raise."""
+    """Returns `value` as a new `dtype` array with one entry for each of `count` environments.
+
+    A scalar is repeated. Any other shape raises a `FatalError` that calls the value `name`.
+    """
     array: np.ndarray = np.array(value, dtype)
     if array.shape == (count,):
         return array
@@ -113,13 +123,16 @@ def column(value: Any, count: int, dtype: type, name: str) -> np.ndarray:
 
 
 def stacked(space: Space, observations: Sequence[Any]) -> Leaves:
-    """Stacks the observations of B environments into one new array [B, ...] for each leaf."""
+    """Stacks the observations of B environments into a new array [B, ...] per part of `space`."""
     pairs = zip(space.paths, space.leaves, strict=True)
     return tuple([stacked_leaf(path, leaf, observations) for path, leaf in pairs])
 
 
 def stacked_leaf(path: Path, leaf: Leaf, observations: Sequence[Any]) -> np.ndarray:
-    """Stacks the leaf at `path` of B observations into [B, ...]. Checks its shape and dtype."""
+    """Stacks one part of B observations, found by the keys in `path`, into an array [B, ...].
+
+    Raises `FatalError` unless the part is numeric and has the shape of its space, `leaf`.
+    """
     parts = observations
     try:
         for key in path:
@@ -136,7 +149,10 @@ def stacked_leaf(path: Path, leaf: Leaf, observations: Sequence[Any]) -> np.ndar
 
 
 def copied(space: Space, observation: Any, count: int) -> Leaves:
-    """Copies an observation that is already batched into one array [count, ...] for each leaf."""
+    """Copies the batched observation of `count` environments, and checks it against `space`.
+
+    Returns one array [count, ...] for each part of the space.
+    """
     leaves = []
     for path, leaf in zip(space.paths, space.leaves, strict=True):
         part = observation
@@ -200,7 +216,10 @@ def _gather(info: Any, prefix: str, row: int, count: int, columns: dict[str, lis
 
 
 def robots_info(info: Mapping[Any, Any], count: int, prefix: str = "") -> Arrays:
-    """Returns the numbers in a `BatchedTask`'s info as arrays [count], and drops other values."""
+    """Returns the numbers in a `BatchedTask`'s `info` by name, with other values dropped.
+
+    Each is an array over the `count` environments. A name is `prefix` plus the keys, joined by "/".
+    """
     columns: Arrays = {}
     for key, value in info.items():
         if isinstance(value, Mapping):
@@ -214,6 +233,7 @@ def batched_info(info: Mapping[Any, Any], count: int, prefix: str = "") -> Itera
     """Yields (name, array [count]) for each numeric entry of a vector environment's info.
 
     Gymnasium's mask `info["_key"]` marks the environments that reported `key`. The rest get NaN.
+    `count` is the number of environments. A name is `prefix` plus the keys, joined by "/".
     """
     for key, value in info.items():
         if key in ("final_obs", "final_info"):

@@ -42,7 +42,10 @@ class EnvConstructor:
         check_arguments(config.env_name, creator, registered | own, _SUPPLIED)
 
     def __call__(self, indices: range) -> Any:
-        """Makes the environment `indices[0]`, or a batch of all `indices` if `takes_count`."""
+        """Returns a new environment for the first of `indices`, the run's environment numbers.
+
+        If the constructor takes `num_envs`, the result is a batch with one environment per index.
+        """
         kwargs = copy.deepcopy(self._kwargs)
         if self.takes_index:
             kwargs["env_index"] = indices[0]
@@ -64,7 +67,8 @@ def check_arguments(
 ) -> None:
     """Raises `FatalError` if `kwargs` has an argument unknown to `creator` or lacks a required one.
 
-    `supplied` names the arguments that distrl passes itself, which `kwargs` need not hold.
+    `supplied` names the arguments that distrl passes itself, which `kwargs` need not hold. `name`
+    identifies the environment in the message.
     """
     parameters = _parameters_of(creator)
     named = {
@@ -116,7 +120,7 @@ def blaming_arguments(config: EnvConfig) -> Iterator[None]:
 
 
 def unsupported(name: str, found: type) -> FatalError:
-    """Returns the error for an environment of the type `found`, which distrl cannot run."""
+    """Returns the error to raise when the environment `name` has the unsupported type `found`."""
     if any(base.__module__ == "gym.core" for base in found.__mro__):
         return FatalError(f"{name} is written for the old gym API. Port it to gymnasium.")
     return FatalError(

@@ -71,7 +71,7 @@ def load(
 
 
 def takes_index(config: EnvConfig) -> bool:
-    """Returns True if the constructor takes `env_index`.
+    """Returns True if the configured environment's constructor has an `env_index` parameter.
 
     Such an environment may hold a port or a licence that belongs to its index.
     """
@@ -123,7 +123,11 @@ def _newest_version(env_id: str) -> str | None:
 def _singles(
     config: EnvConfig, factory: EnvConstructor, made: Any, stock: bool, render: bool
 ) -> Task:
-    """Returns the task for a constructor of single environments, batched where that is possible."""
+    """Returns the task for a `factory` that makes one unbatched environment at a time.
+
+    `made` is one such environment, which is inspected and closed. An equivalent batched simulator
+    is used if there is one, unless `stock` is set. `render` prepares the task for video.
+    """
 
     def one(index: int) -> Any:
         return unwrapped_limit(factory(range(index, index + 1)), config)[0]
@@ -221,7 +225,11 @@ def _robots(config: EnvConfig, factory: EnvConstructor, probe: Any, render: bool
 
 
 def _with_masks(task: Task, first_info: dict[str, Any], has_method: bool) -> Task:
-    """Returns `task` with its action masks, if it has any, checked and put in the observation."""
+    """Returns `task` with its action masks, if it has any, checked and put in the observation.
+
+    Masks come from the observation, from info if the first reset's `first_info` has one, or from
+    `action_masks()` if `has_method`.
+    """
 
     def make(indices: range, tick: Tick) -> Any:
         envs: Any = task.make(indices, tick)

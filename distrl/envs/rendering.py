@@ -55,7 +55,7 @@ def require_gl() -> None:
 
 
 def _try(backend: str) -> str:
-    """Opens `backend` in a subprocess, and returns that process's memory map, or "" on failure.
+    """Tries an OpenGL `backend` in a subprocess. Returns its /proc/self/maps, or "" on failure.
 
     The test needs a subprocess because a process cannot change the backend that it first imported.
     """

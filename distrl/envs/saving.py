@@ -30,7 +30,10 @@ def can_save(env: Any) -> bool:
 
 
 def save(envs: Sequence[Any]) -> Arrays:
-    """Returns each environment's `save_state()` and `np_random`, or {} if they cannot be saved."""
+    """Returns the `save_state()` and `np_random` state of all `envs`, as one dict of arrays.
+
+    Returns {} if the environments cannot be saved.
+    """
     if not can_save(envs[0]):
         return {}
     arrays = {}

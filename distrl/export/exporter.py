@@ -78,7 +78,11 @@ class Exporter:
                 folder.write(os.path.join(name, file), data)
 
     def _variable_files(self, num_shards: int, weights: Arrays) -> dict[str, bytes]:
-        """Returns the checkpoint's files by name, in writing order: data first, index last."""
+        """Returns the contents of a TensorFlow checkpoint by file name, with the index file last.
+
+        The data is split over `num_shards` files. `weights` overrides the variables' values by
+        name.
+        """
         values = {key: weights.get(name_of(each), each) for key, each in self._variables.items()}
         tensors = {saved.OBJECT_GRAPH: self._object_graph, **values}
         with saved.scratch_folder() as scratch:

@@ -51,9 +51,10 @@ class Portable:
         self.function = self._freeze()
 
     def check(self, converted: Callable[[Arrays], Arrays]) -> float:
-        """Runs `converted` and the SavedModel on the same random inputs, and compares them.
+        """Runs the TFLite or ONNX model `converted` and the SavedModel on the same random inputs.
 
-        Returns the largest relative difference. Raises `FatalError` if one exceeds the tolerance.
+        Returns the largest relative difference of their outputs. Raises `FatalError` if one exceeds
+        the tolerance.
         """
         policy, rng = self._policy, np.random.default_rng(0)
         worst, ties = 0.0, 0
@@ -131,10 +132,10 @@ class Portable:
         return tf.function(named, input_signature=list(self.inputs.values()), autograph=False)
 
     def _plausible(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
-        """Yields the leaves [1, ...] of a random observation.
+        """Yields each array of one random observation, with a batch dimension of 1.
 
-        Normalized leaves follow the mean and spread seen in training. Others are uniform in their
-        range.
+        Arrays that the policy normalizes follow the mean and spread seen in training. Others are
+        uniform in their range.
         """
         description, leaves = self._policy.description, self._policy.observation.leaves
         mean, scale = (self._policy.variables.get(f"normalizer/{x}", ()) for x in ("mean", "scale"))

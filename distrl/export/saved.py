@@ -48,7 +48,10 @@ def locate(folder: Folder, kind: str | None) -> str:
 
 
 def read_files(folder: Folder, name: str) -> Files:
-    """Returns a consistent set of an export's files, even while training replaces the export."""
+    """Returns the contents, by relative path, of the files of the export `name` in `folder`.
+
+    They belong to one version, even while training replaces the export.
+    """
     variables = folder.names_in(os.path.join(name, "variables"))
     # Read the index first: the data files that it refers to survive the next export.
     names = [f"variables/{file}" for file in reversed(variables) if not file.startswith(".")]
@@ -92,13 +95,19 @@ def read_variables(files: Files) -> dict[str, Any]:
 
 
 def checkpoint_keys(object_graph: bytes) -> dict[str, str]:
-    """Returns the checkpoint key of each variable, by the variable's name."""
+    """Returns the checkpoint key of each variable, by the variable's name.
+
+    `object_graph` is the serialized `TrackableObjectGraph` that a TensorFlow checkpoint holds.
+    """
     nodes = trackable_object_graph_pb2.TrackableObjectGraph.FromString(object_graph).nodes
     return {each.full_name: each.checkpoint_key for node in nodes for each in node.attributes}
 
 
 def identifiers(space: Space, root: str) -> list[str]:
-    """Returns a unique name for each leaf, valid in any runtime: `observation_left_arm_0`."""
+    """Returns a unique name, valid in any runtime, for each array in `space`.
+
+    Each starts with `root`, as `observation_left_arm_0` does for the root "observation".
+    """
     names: list[str] = []
     for path in space.names(root):
         name = re.sub("[^a-z0-9]", "_", path.lower())
@@ -111,9 +120,10 @@ def identifiers(space: Space, root: str) -> list[str]:
 def signature_names(
     observation: Space, action: Space, state_count: int, by_path: bool
 ) -> tuple[list[str], list[str]]:
-    """Returns the input and output names of the `action` signature.
+    """Returns the input and output tensor names of the SavedModel's `action` signature.
 
-    With `by_path` they are paths, such as `0/observation/arm`. Otherwise they are `identifiers`.
+    `state_count` is the number of tensors in the policy's state. With `by_path` the names are
+    paths, such as `0/observation/arm`, and otherwise identifiers, such as `observation_arm`.
     """
     names = Space.names if by_path else identifiers
     step, state, next_state = ("0/", "1/", "state/") if by_path else ("", "state_", "state_")
@@ -156,13 +166,14 @@ class LoadedPolicy:
         self.forget()
 
     def forget(self) -> None:
-        """Clears the policy state that is kept between calls."""
+        """Clears the recurrent state that is kept between calls, as before the first call."""
         self._state: Leaves = ()
 
     def __call__(self, observation: Any, reward: np.ndarray, first: np.ndarray) -> Any:
-        """Returns actions for observations with leaves [B, ...], and keeps the policy state.
+        """Returns actions for a batch of B observations, and keeps the policy's recurrent state.
 
-        `reward` [B] is that of the previous step. `first` [B] is True where an episode starts.
+        Both have the structure of their spaces, with arrays [B, ...]. `reward` [B] is that of the
+        previous step. `first` [B] is True where an episode starts.
         """
         pairs = zip(self.observation.flatten(observation), self.observation.leaves, strict=True)
         leaves = [np.asarray(part, leaf.low.dtype) for part, leaf in pairs]
@@ -177,9 +188,11 @@ class LoadedPolicy:
     def step(
         self, observation: Sequence[np.ndarray], reward: Any, first: np.ndarray, state: Leaves
     ) -> tuple[Leaves, Leaves]:
-        """Returns the action's leaves and the next state, without using the kept state.
+        """Returns the action's arrays and the next recurrent state, without using the kept state.
 
-        Every array is [B, ...], and must have the dtype of its leaf.
+        `reward` is that of the previous step, and `first` is True where an episode starts. Every
+        array has one row per environment. Those of `observation` and `state` need their spaces'
+        dtypes.
         """
         step_type, reward = np.array(~first, np.int32), np.asarray(reward, np.float32)
         # The policy ignores the discount, so the reward is passed in its place.

@@ -21,7 +21,7 @@ class Servable:
     """
 
     def __init__(self, policy: Policy, spaces: Spaces, exploration: Exploration | None) -> None:
-        """If `exploration` is None, the policy acts greedily."""
+        """Wraps `policy` to act with the noise of `exploration`, or greedily if that is None."""
         self._policy, self._spaces, self._exploration = policy, spaces, exploration
         state = [*policy.state_spec, *(spaces.action.leaves if spaces.previous_action else ())]
         self._state_spec = tuple(
@@ -42,7 +42,10 @@ class Servable:
         )
 
     def save(self, path: str, train_step: tf.Variable, metadata: dict[str, tf.Variable]) -> None:
-        """Writes the SavedModel to `path`, except for the file that `specs_file` returns."""
+        """Writes the SavedModel to `path`, except for the file that `specs_file` returns.
+
+        The model returns `train_step` from `get_train_step`, and `metadata` from `get_metadata`.
+        """
         root = tf.Module()
         root.train_step, root.metadata = train_step, metadata
         root.model_variables = tuple(self._policy.variables)
@@ -145,7 +148,10 @@ class Servable:
         return tf.nest.map_structure(lambda part: tf.zeros(part.shape, part.dtype), example)
 
     def _for_env(self, action: tf.Tensor) -> list[tf.Tensor]:
-        """Does what `ActionSpace.for_env` does to flat actions [B, A], in TensorFlow."""
+        """Converts the policy's flat actions, one row each, to the arrays of the action space.
+
+        This is `ActionSpace.for_env` in TensorFlow.
+        """
         space, leaves = self._spaces.action, []
         for leaf, columns in zip(space.leaves, space.columns, strict=True):
             part, dtype = tf.reshape(action[:, columns], [-1, *leaf.shape]), leaf.low.dtype
@@ -162,7 +168,7 @@ class Servable:
 
 
 def _read(leaf: Leaf, values: tf.Tensor) -> tf.Tensor:
-    """Does what `leaf.read` does, in TensorFlow."""
+    """Offsets, scales and casts raw `values` of the space `leaf`, as `leaf.read` does in NumPy."""
     if isinstance(leaf, Box) and leaf.conversion:
         values = (tf.cast(values, tf.float64) - leaf.conversion[0]) / leaf.conversion[1]
     return tf.cast(values, leaf.dtype)
@@ -175,7 +181,11 @@ def _function(function: Callable[..., Any]) -> Any:
 def _signature(
     function: Callable[..., Any], inputs: Sequence[tf.TensorSpec], outputs: Sequence[str]
 ) -> Any:
-    """Traces `function` with a name for each input and output tensor, as model servers need."""
+    """Traces `function` with a name for each input and output tensor, as model servers need.
+
+    `inputs` holds the named input specs, and `outputs` the names of the flattened results. Returns
+    the concrete function.
+    """
 
     def named(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
         results = map(tf.convert_to_tensor, tf.nest.flatten(function(*tensors)))

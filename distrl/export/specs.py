@@ -57,7 +57,11 @@ class Bounded:
 
 
 def encode(step: TimeStep, action: Any, state: tuple[tf.TensorSpec, ...]) -> bytes:
-    """Returns the content of `policy_specs.pbtxt`, from specs that have no batch dimension."""
+    """Returns the content of `policy_specs.pbtxt`, given a policy's tensor specs.
+
+    `step` describes its input, `action` its output and `state` its recurrent state, all without a
+    batch dimension.
+    """
     trajectory = Trajectory(
         step_type=step.step_type,
         observation=step.observation,
@@ -126,14 +130,20 @@ def with_text_keys(value: Any) -> Any:
 
 
 def leaves_of(space: Space, value: Any) -> list[Any]:
-    """Returns what `space.flatten` would, for a `value` whose keys were turned into strings."""
+    """Returns the arrays in `value`, in the order of `space.leaves`.
+
+    `value` has the structure of `space`, but with the string keys that `with_text_keys` gives.
+    """
     numbers = tf.nest.flatten(with_text_keys(space.unflatten(range(len(space.leaves)))))
     by_number = dict(zip(numbers, tf.nest.flatten(value), strict=True))
     return [by_number[number] for number in range(len(numbers))]
 
 
 def with_own_keys(stored: Space, outline: str | None) -> Space:
-    """Returns a space from `decode` with the environment's original keys, taken from `outline`."""
+    """Returns the space `stored`, whose dict keys are strings, with the environment's own keys.
+
+    `outline` is the original space's `Space.outline`. With None, `stored` is returned unchanged.
+    """
     if outline is None:
         return stored
     shaped = Space.from_outline(outline, stored.leaves)

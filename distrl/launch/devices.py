@@ -36,8 +36,9 @@ class Devices(NamedTuple):
 def open_devices(
     stack: contextlib.ExitStack, config: Config, learners: LearnerGroup | None = None
 ) -> Devices:
-    """Sets up the devices that `config` asks for, or this process's device among `learners`.
+    """Sets up and returns the devices that `config` asks for, with their distribution strategy.
 
+    With a group of `learners`, this process takes one device, and `stack` later closes its sockets.
     Call this before any other TensorFlow operation, because devices cannot be set up afterwards.
     """
     # With TensorFloat-32, GPUs and TPUs round the inputs of matrix products, so their results would

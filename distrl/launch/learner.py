@@ -65,7 +65,8 @@ def learner(
     `given` holds the settings from the command line, and `launched_at` is the `time.monotonic()` of
     the launch. `expected_actors` counts the actors that were started along with the learner. With
     `learners`, this process is the chief of that group. `own_server` is the address of the replay
-    server, if this process hosts it.
+    server, if this process hosts it. `stack` collects the cleanup to run at exit, and
+    `to_callbacks` leads to the user's callbacks, if any.
     """
     # Validate before writing to the folder, so that a user's mistake leaves no run behind.
     folder = open_folder(root_dir)
@@ -169,6 +170,7 @@ def follower(stack: contextlib.ExitStack, config: Config, learners: LearnerGroup
     """Runs a learner of rank 1 or above, which takes part in each update of the chief (rank 0).
 
     A follower uses neither the run folder nor the replay server. Its data comes from the chief.
+    `stack` collects the cleanup to run at exit.
     """
     devices = _open_devices(stack, config, learners)
     task = tasks.from_spaces(config, *group.announced(learners))

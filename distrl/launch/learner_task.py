@@ -19,10 +19,11 @@ logger = logging.getLogger(__name__)
 
 
 def task_of(folder: Folder, run: Run) -> tuple[Task, tuple[str, ...]]:
-    """Returns the run's task with its readings set, and any reasons why the run may not repeat.
+    """Returns the run's task, and any reasons why the run may not repeat exactly.
 
-    A run that has trained keeps the readings in its checkpoint. A new run measures them in a short
-    trial of the environment, or takes them from its warm start.
+    The task's spaces carry their input scaling (`Readings`). A run that has trained keeps the
+    scaling in its checkpoint. A new run measures it in a short trial of the environment, or takes
+    it from its warm start.
     """
     config = run.config
     saved, has_trained = records.load_run(folder), checkpoints.has_trained(folder)
@@ -54,7 +55,10 @@ def task_of(folder: Folder, run: Run) -> tuple[Task, tuple[str, ...]]:
 
 
 def _newest(folder: Folder, has_trained: bool) -> TrainState | None:
-    """Returns the newest checkpoint or None. Damage is ignored if the run never trained."""
+    """Returns the newest checkpoint, or None if there is none.
+
+    If all are damaged, this raises `FatalError` when the run `has_trained`, and else returns None.
+    """
     with contextlib.nullcontext() if has_trained else contextlib.suppress(FatalError):
         return checkpoints.load_newest(folder)
     return None

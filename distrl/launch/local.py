@@ -94,7 +94,11 @@ def train(
 def learner(
     cluster: ClusterConfig, root_dir: str, given: dict[str, Any], launched_at: float
 ) -> None:
-    """Runs one learner in this process, or several as child processes that restart together."""
+    """Runs one learner in this process, or several as child processes that restart together.
+
+    `given` holds the settings from the command line, and `launched_at` is the `time.monotonic()` of
+    the launch.
+    """
     folder = open_folder(root_dir)
     config = preflight.resolve_run(folder, given).config
     tables = None if cluster.replay_buffer_server_address else queues(config)
@@ -127,9 +131,10 @@ def _load_shared_modules(config: Config) -> None:
 
 
 def _learners(config: Config, chief: "_Learner", reverb_port: int | None) -> list[Role]:
-    """Returns the learners' roles, with the chief first.
+    """Returns a `Role` for each learner process, starting with rank 0, which runs `chief`.
 
-    Each call makes new ports and pipes, so that no message from an earlier group can arrive.
+    Each call makes new pipes and picks new ports other than `reverb_port`, so that no message from
+    an earlier group can arrive.
     """
     if config.num_learners == 1:
         # A TPU learner is spawned: a fork would inherit TensorFlow loaded without its TPU library.

@@ -27,7 +27,7 @@ class Estimate:
     """
 
     def __init__(self, config: Config, local_actors: int | None) -> None:
-        """`local_actors` counts the actors started with the learner.
+        """`local_actors` counts the actors started with the learner, or is None if started apart.
 
         If there are any, an evaluator and a replay server are counted as well.
         """
@@ -38,7 +38,7 @@ class Estimate:
         self._others: float = _WORKER_BYTES * self._workers
 
     def add_weights(self, size: int) -> None:
-        """Counts a kernel of `size` bytes. Call this before the kernel is created."""
+        """Counts a layer's weight matrix of `size` bytes. Call this before it is created."""
         self._weights += size
         self._learner += _WEIGHTS_IN_LEARNER * size
         self._others += _WEIGHTS_IN_WORKER * size * self._workers
@@ -50,7 +50,8 @@ class Estimate:
     def add_data(self, one_step: SequenceBatch, frames: int) -> None:
         """Counts the batches and the replay buffer, and checks the size of a shard's message.
 
-        `one_step` is an example sequence with T = B = 1. The network sees `frames` stacked frames.
+        `one_step` is an example with one step of one environment. The network's input is a stack of
+        `frames` observations.
         """
         config = self._config
         length, state = config.collect_sequence_length, _bytes(one_step.state)

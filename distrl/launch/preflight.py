@@ -109,7 +109,10 @@ def _require_algorithm_named(folder: Folder, saved: SavedRun, given: dict[str, A
 
 
 def _new_config(given: dict[str, Any]) -> Config:
-    """Returns a new run's config. A warm start inherits the network settings of its checkpoint."""
+    """Returns a new run's config from `given`, the settings on the command line.
+
+    A warm start inherits the network settings of its checkpoint.
+    """
     config = resolve.new_config(given)
     if not config.model.warmstart_path:
         return config
@@ -123,9 +126,10 @@ def _new_config(given: dict[str, Any]) -> Config:
 
 
 def say_result(folder: Folder, config: Config, result: Record, *, earlier: bool = False) -> None:
-    """Prints a run's score and the paths of its policies.
+    """Prints a finished run's score and the paths of its exported policies.
 
-    `earlier` means that the run had already finished before this command.
+    `result` is the content of result.json. `earlier` means that the run had already finished before
+    this command.
     """
     score = result["eval_return"]
     why, remedy = _ENDINGS[result.get("stopped_by", "budget")]

@@ -15,7 +15,10 @@ def replay(
     root_dir: str | None,
     tables: ReplaySpec = (),
 ) -> None:
-    """Runs the replay server with `tables`, and logs to `root_dir` if one is given."""
+    """Runs the replay server until the run ends, starting with the experience queues `tables`.
+
+    It logs to the run folder `root_dir`, if given. `stack` collects the cleanup to run at exit.
+    """
     if root_dir:
         stack.enter_context(logs.log_to(open_folder(root_dir), "replay"))
     serve(cluster, tables)

@@ -148,7 +148,7 @@ def run(module: str, function: str, *arguments: Any) -> NoReturn:
 
 
 def use_threads(count: int) -> None:
-    """Sets TensorFlow's number of intra-op threads, which affects how sums are rounded.
+    """Lets each TensorFlow operation use `count` threads, which affects how sums are rounded.
 
     Call this before any TensorFlow operation.
     """

@@ -21,9 +21,11 @@ def load(
     render: bool = False,
     free: range | None = None,
 ) -> tuple[Task, Watchdog]:
-    """Returns the task with `readings` set on its spaces, and a watchdog for its environments.
+    """Returns the run's task, and a watchdog that detects hangs in its environments.
 
-    `free` holds the environment indices that no other process has open. The default is all of them.
+    `readings` is the input scaling to set on its spaces. `evaluation` applies --eval_env_kwargs,
+    and `render` prepares for video. `free` holds the environment indices that no other process has
+    open, by default all the training ones.
     """
     env = config.env.for_evaluation() if evaluation else config.env
     watchdog = Watchdog(env.env_name, config.step_timeout_secs)
@@ -38,7 +40,8 @@ def for_video(
 ) -> Task | None:
     """Returns the task that --eval_video records, or None if that flag is off.
 
-    Raises FatalError if the environment cannot render.
+    `readings` is the input scaling, and `free` the environment indices that may be opened. Raises
+    FatalError if the environment cannot render.
     """
     if not config.eval_video:
         return None
@@ -47,7 +50,10 @@ def for_video(
 
 
 def from_spaces(config: Config, spaces: Spaces, frame_stack: int = 1) -> Task:
-    """Returns a task that has `spaces` to build networks for, but cannot create environments."""
+    """Returns a task that has `spaces` to build networks for, but cannot create environments.
+
+    `frame_stack` is the number of stacked observations, unless `config` sets one.
+    """
 
     def make(*_: object) -> NoReturn:
         raise TypeError("This task is only a description.")
@@ -57,7 +63,10 @@ def from_spaces(config: Config, spaces: Spaces, frame_stack: int = 1) -> Task:
 
 
 def with_readings(task: Task, readings: Mapping[str, Any]) -> Task:
-    """Returns a copy of `task` whose spaces have `readings` (see `core.spaces.Reading`)."""
+    """Returns a copy of `task` whose spaces scale their values by `readings`.
+
+    `readings` maps an observation's or action's name to a `core.spaces.Reading`.
+    """
     return copy.replace(task, spaces=task.spaces.with_readings(readings))
 
 

@@ -72,10 +72,10 @@ def _load_kernels(path: str, algorithm: Algorithm) -> None:
 
 
 def _load_run(path: str, algorithm: Algorithm) -> Moments:
-    """Loads a checkpoint's weights, and returns its observation statistics.
+    """Loads into `algorithm` the weights at `path`, a checkpoint file or a run folder.
 
-    Every policy variable must match. Other networks take the variables whose names and shapes
-    match. The optimizer's state is not loaded.
+    Returns the checkpoint's observation statistics. Every policy variable must match. Other
+    networks take the variables whose names and shapes match. The optimizer's state is not loaded.
     """
     names = map(name_of, algorithm.network_variables)
     source = torso_names.renumbered(checkpoints.load_warm_start(path), names)

@@ -30,7 +30,8 @@ def actor(
 ) -> None:
     """Runs an actor, which collects rounds for each learner in turn until the run ends.
 
-    Only a supervisor passes `name`. An actor that was started by hand makes up a unique one.
+    Only a supervisor passes `name`. An actor that was started by hand makes up a unique one. It
+    logs to the run folder `root_dir`, if given. `stack` collects the cleanup to run at exit.
     """
     own_name = name or _unique_name("actor")
     if root_dir:
@@ -65,7 +66,8 @@ def evaluator(
     """Runs an evaluator, which answers each learner's evaluation requests until the run ends.
 
     Requests that only export a policy are handled in a second thread, so they never wait for
-    episodes. Only a supervisor passes `name`.
+    episodes. `root_dir` is the run folder on this host, or None to use the learner's path. Only a
+    supervisor passes the worker's `name`. `stack` collects the cleanup to run at exit.
     """
     session = _open_session(stack, cluster, "evaluator", name or _unique_name("evaluator"))
     exports: queue.SimpleQueue[tuple[Evaluator, EvalRequest, bytes]] = queue.SimpleQueue()
@@ -105,7 +107,10 @@ def evaluator(
 def make_evaluator(
     run: RunAnnouncement, folder: Folder, session: WorkerSession | None
 ) -> Evaluator:
-    """Returns an evaluator for the announced run. `session` is None in the learner's process."""
+    """Returns an evaluator for the announced `run`, which exports into the run folder `folder`.
+
+    `session` is the worker's link to the run, or None if the learner itself evaluates.
+    """
     config = resolve.from_dict(run.config)
     free = evaluation.indices_of(config)
     task, watchdog = tasks.load(config, run.readings, evaluation=True, free=free)
@@ -124,7 +129,10 @@ def _make_actor(session: WorkerSession, run: RunAnnouncement, free: range | None
 
 
 def _folder_of(run: RunAnnouncement, root_dir: str | None, session: WorkerSession) -> Folder:
-    """Returns the run folder on this host, or raises if it does not hold the announced run."""
+    """Returns the run folder on this host, or raises if it does not hold the announced run.
+
+    `root_dir` is its path, or None to use the path that the learner announced.
+    """
     folder = open_folder(root_dir or run.root_dir)
     if (records.read_json(folder, records.CONFIG) or {}).get("run_id") != run.run_id:
         raise session.refuse(

@@ -20,7 +20,7 @@ class Activity:
         self._lock = threading.Lock()
 
     def add(self, line: Record, actors: list[str]) -> None:
-        """Records an iteration, given its metrics and the actor that collected each shard."""
+        """Records an iteration, given its metrics `line` and the name of each shard's actor."""
         self.answers_by_actor.update(actors)
         with self._lock:
             self._recent.append((line, actors))
@@ -28,7 +28,10 @@ class Activity:
                 self._recent.popleft()
 
     def status(self, shards_by_actor: dict[str, int], evaluators: list[str]) -> dict[str, Any]:
-        """Returns the data for `distrl status`, with rates over the last `_WINDOW_SECS` seconds."""
+        """Returns the data for `distrl status`, with rates over the last `_WINDOW_SECS` seconds.
+
+        `shards_by_actor` counts each actor's shards by name, and `evaluators` holds names too.
+        """
         with self._lock:
             lines = [line for line, _ in self._recent]
             answers = collections.Counter(name for _, actors in self._recent for name in actors)

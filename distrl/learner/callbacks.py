@@ -20,12 +20,15 @@ class Callbacks:
     """Sends each iteration's and evaluation's metrics to the callbacks, and waits for the reply."""
 
     def __init__(self, channel: Channel | None, folder: Folder) -> None:
-        """`channel` is None if there are no callbacks."""
+        """`channel` leads to the callbacks, or is None without any. `folder` is the run folder."""
         self._channel, self._folder = channel, folder
         self._lock = threading.Lock()  # Evaluations come from another thread.
 
     def after_iteration(self, line: Record) -> tuple[Record, bool]:
-        """Returns the scalars that the callbacks add to `line`, and whether they stop the run."""
+        """Passes an iteration's metrics `line` to the callbacks.
+
+        Returns the scalars that they add to it, by name, and whether they stop the run.
+        """
         reply = self._ask({"kind": "iteration", "metrics": line})
         if event := reply.get("stopped_on"):
             records.write_json(self._folder, _STOP, {"iteration": line["iteration"], "on": event})

@@ -60,14 +60,17 @@ class EvalScheduler:
         registry.on_eval_result = self._on_eval_result
 
     def export(self, train_state: TrainState, *, final: bool) -> None:
-        """Queues an export of the state's policy, replacing any export that is still queued."""
+        """Queues an export of the state's policy, replacing any export that is still queued.
+
+        `final` is True if this is the run's last policy.
+        """
         self._exports.add(self._snapshot(train_state, 0, final), is_obsolete=lambda _: True)
 
     def evaluate(self, train_state: TrainState, episodes: int, *, final: bool) -> None:
         """Queues an evaluation of the state's policy over `episodes` episodes.
 
         Evaluations queued for over `_BACKLOG_SECS` are dropped, except that of the untrained
-        policy.
+        policy. `final` is True if this is the run's last policy.
         """
         queued = self._snapshot(train_state, episodes, final)
 
@@ -93,7 +96,10 @@ class EvalScheduler:
             logger.warning("There was no time to export the last policy. Resuming exports it.")
 
     def finish(self) -> None:
-        """Waits for every request. The evaluator's watchdogs bound how long each can take."""
+        """Blocks until every queued export and evaluation is done.
+
+        There is no timeout here, because the evaluator's watchdogs detect work that hangs.
+        """
         for lane, work in ((self._exports, "export"), (self._evaluations, "evaluations")):
             if not lane.wait(_ABSENCE_SECS + 5):
                 logger.warning("Waiting for the last %s.", work)
@@ -151,7 +157,10 @@ class _RequestQueue:
             self._on_done(request, result)
 
     def _ask_evaluator(self, request: EvalRequest, weights: bytes) -> EvalResult | None:
-        """Sends the request until it is answered. Returns None if no evaluator shows up in time."""
+        """Sends `request` and the packed policy `weights` to an evaluator until it answers.
+
+        Returns the answer, or None if no evaluator is connected for `_ABSENCE_SECS`.
+        """
         registry, asked, sent_at, patience_secs = self._registry, None, 0.0, _PATIENCE_SECS
         with registry.changed:
             self.result = None

@@ -27,12 +27,15 @@ from distrl.ops.moments import Moments
 
 
 class MemberUpdate(Update):
-    """An update in which each replica is a process that holds only its part of the batch."""
+    """One learner's side of an update that several learner processes make together.
+
+    Each process is one `tf.distribute` replica, and holds only its part of the batch.
+    """
 
     def __init__(
         self, algorithm: Algorithm, strategy: tf.distribute.Strategy, whole: SequenceBatch
     ) -> None:
-        """`whole` gives the shapes of the whole batch."""
+        """`whole` is an example of the batch before it is split among the learners."""
         algorithm.pooled = lambda value: tf.distribute.get_replica_context().all_reduce(
             "MEAN", value
         )
@@ -40,7 +43,10 @@ class MemberUpdate(Update):
         super().__init__(algorithm, strategy, self.example)
 
     def randomness(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        """Returns what `Update.randomness` does, but each learner shuffles only its own samples."""
+        """Returns shuffled sample indices and noise seeds, shaped as in `Update.randomness`.
+
+        Each learner shuffles only its own samples. `number` counts the run's earlier updates.
+        """
         learners = self._config.num_learners
         orders, seeds = self._shuffled(number, parts=learners)
         return orders.reshape(len(seeds), learners, self._minibatches, -1).swapaxes(1, 2), seeds
@@ -63,10 +69,13 @@ class _ChiefUpdate(MemberUpdate):
 
 
 class Chief(Trainer):
-    """The trainer of rank 0. Each follower runs `follow` in step with it."""
+    """The trainer of the first learner (rank 0), which leads the others through each update.
+
+    Each of the others, its followers, runs `follow`.
+    """
 
     def __init__(self, learners: LearnerGroup, *arguments: Any) -> None:
-        """The other arguments are those of `Trainer`."""
+        """`learners` connects the chief to its followers. `arguments` go to `Trainer`."""
         super().__init__(*arguments)
         self._learners, self._has_begun = learners, False
 
@@ -100,7 +109,10 @@ class Chief(Trainer):
 
 
 def announce(learners: LearnerGroup, spaces: Spaces, frame_stack: int) -> None:
-    """Sends the followers the spaces and frame stack, so that they need not make an environment."""
+    """Sends the other learners the task's spaces and its number of stacked frames.
+
+    They can then build their networks without making an environment.
+    """
     for rank in learners.followers:
         learners.send(rank, space_codec.encode(spaces) | {"frame_stack": frame_stack})
 
@@ -117,7 +129,10 @@ def follow(
     strategy: tf.distribute.Strategy,
     whole: SequenceBatch,
 ) -> NoReturn:
-    """Takes part in each update of the chief. `whole` gives the shapes of the whole batch."""
+    """Runs a follower's loop, which trains on each part of a batch that the chief sends.
+
+    `whole` is an example of the batch before it is split among the learners.
+    """
     variables = NamedVariables(algorithm.variables)
     update = MemberUpdate(algorithm, strategy, whole)
     variables.assign(learners.receive(0))
@@ -130,7 +145,7 @@ def follow(
 
 
 def _parts(batch: SequenceBatch, count: int) -> list[SequenceBatch]:
-    """Splits a batch [T, B, ...] into `count` equal parts along B."""
+    """Splits a batch [T steps, B sequences, ...] into `count` equal batches along B."""
     return [
         map_structure(lambda column, i=i: np.split(column, count, axis=1)[i], batch)
         for i in range(count)

@@ -48,7 +48,7 @@ class Learner:
     _has_diverged: bool = False
 
     def run(self, untrained: TrainState | None, train_state: TrainState) -> Record:
-        """Trains from `train_state` to the end of the budget or a stop, and returns the result.
+        """Trains from `train_state` until the run ends, and returns the content of result.json.
 
         `untrained` is the state at iteration 0, or None if it cannot be rebuilt. A resumed run
         evaluates that state if its evaluation is missing.
@@ -72,7 +72,10 @@ class Learner:
         return self._result(train_state, stopped_by)
 
     def _iterate(self, before: TrainState, rounds: Rounds) -> tuple[TrainState, str | None]:
-        """Runs one iteration. Returns the new state and the reason to stop, if there is one."""
+        """Trains on the round that follows the state `before`, and records the iteration.
+
+        Returns the new state, and the reason to stop (such as "budget") or None to go on.
+        """
         started = time.perf_counter()
         data = rounds.after(before)
         collected = time.perf_counter()
@@ -129,6 +132,7 @@ class Learner:
         """Queues an export if `export` is set, and an evaluation if one is due and not yet done.
 
         Evaluations are due for the untrained policy, for the final one, and at intervals between.
+        `final` is True if the run ends at `train_state`.
         """
         config, iteration = self.config, train_state.iteration
         if export:

@@ -53,7 +53,11 @@ class RunWriter:
         callbacks: Callbacks,
         example: SequenceBatch,
     ) -> None:
-        """Drops records written after `train_state`. `example` gives the replay rows' layout."""
+        """Prepares to continue from `train_state`, and drops any records written after it.
+
+        `lease` is verified before each write. `callbacks` see each evaluation. `example` is a round
+        of sequences, whose shapes and dtypes give the layout of stored replay rows.
+        """
         self._folder, self._lease, self._config = folder, lease, config
         self._callbacks = callbacks
         self.replay_log = ReplayLog(folder, example, config.buffer_capacity, train_state.rows_added)
@@ -105,9 +109,11 @@ class RunWriter:
     def add_iteration(
         self, train_state: TrainState, line: Record, summary: Record, new_rows: np.ndarray | None
     ) -> None:
-        """Queues an iteration's metrics `line`, TensorBoard `summary` and replay rows [N, bytes].
+        """Queues an iteration's metrics `line`, TensorBoard `summary` and new replay rows.
 
-        Blocks to write them only if the queued rows exceed `_MAX_BACKLOG_BYTES`.
+        `train_state` is the state after the iteration. `new_rows` [N, bytes] holds N packed
+        sequences, or is None if there are none. The call blocks to write only if the queued rows
+        exceed `_MAX_BACKLOG_BYTES`.
         """
         before, after = self._latest.clock, train_state.clock
         keep = any(before < steps <= after for steps in self._config.checkpoints_at)
@@ -120,7 +126,10 @@ class RunWriter:
             self.flush()
 
     def add_evaluation(self, request: EvalRequest, result: EvalResult, wall_secs: float) -> None:
-        """Turns an evaluation into a line of metrics, passes it to the callbacks and queues it."""
+        """Turns an evaluation into a line of metrics, passes it to the callbacks and queues it.
+
+        `wall_secs` is the run's elapsed time when the result arrived.
+        """
         line = {
             "iteration": request.iteration,
             "env_steps": request.env_steps,

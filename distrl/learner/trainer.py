@@ -59,6 +59,7 @@ class Trainer:
         """Returns the state at iteration 0, with the algorithm's current variables.
 
         `observations` has the statistics from a warm start. Without it, the statistics start empty.
+        `platform` describes the library versions and the CPU.
         """
         if observations is None:
             inputs = (self._spaces.inputs[index] for index in self.algorithm.policy.normalized)
@@ -100,9 +101,10 @@ class Trainer:
         self._variables.assign(train_state.variables)
 
     def train(self, before: TrainState, data: Collected) -> Trained:
-        """Runs one iteration on the round `data`.
+        """Runs one iteration from the state `before` on the round `data`.
 
-        Everything is merged in shard order, so nothing depends on which actor answered first.
+        Returns the new state and the values to log. The shards' data is merged by shard number, so
+        nothing depends on which actor answered first.
         """
         config, iteration = self._config, before.iteration + 1
         scheduled = self.algorithm.scheduled(before.clock)
@@ -145,7 +147,10 @@ class Trainer:
         )
 
     def _learn(self, before: TrainState) -> tuple[Arrays, int]:
-        """Runs the iteration's updates. Returns their mean metrics and the train steps taken."""
+        """Runs the updates that follow the state `before`, one for each batch from the buffer.
+
+        Returns their mean metrics by name, and the number of train steps taken.
+        """
         results: list[Arrays] = []
         for batch in self.buffer.batches(before.iteration):
             number = before.train_steps // self.update.train_steps + len(results)

@@ -39,7 +39,10 @@ class Update:
         strategy: tf.distribute.Strategy | None,
         example: SequenceBatch,
     ) -> None:
-        """Traces the update for batches with the shapes and dtypes of `example`, [T, B, ...]."""
+        """Traces the update for batches shaped like `example`, [T steps, B sequences, ...].
+
+        `strategy` spreads the update over several devices, or is None for one device.
+        """
         self._algorithm, self._strategy, self._config = algorithm, strategy, algorithm.config
         self._has_run = False
         self._minibatches = self._config.update_size // self._config.minibatch_size
@@ -89,9 +92,10 @@ class Update:
                 )
 
     def __call__(self, batch: SequenceBatch, number: int, clock: int) -> Arrays:
-        """Trains on `batch` [T, B, ...], and returns metrics, averaged over train steps.
+        """Trains on `batch`, and returns metrics by name, averaged over train steps.
 
-        `number` counts the earlier updates and seeds the shuffling. Schedules are read at `clock`.
+        `number` counts the run's earlier updates and seeds the shuffling. Schedules, such as the
+        learning rate's, are read at `clock`, the run's count of env steps or train steps.
         """
         inputs = map_structure(
             tf.convert_to_tensor, (batch, *self.randomness(number), self._scheduled(clock))
@@ -106,17 +110,23 @@ class Update:
         return metrics
 
     def randomness(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the shuffled sample indices and the seeds for the update with this `number`.
+        """Returns shuffled sample indices, and the seeds of the losses' noise, for one update.
 
-        The indices have shape [epochs, minibatches, replicas, samples per replica], and each epoch
-        has every sample once. The seeds have shape [epochs, 2].
+        `number` counts the run's earlier updates. The indices have shape [epochs, minibatches,
+        replicas, samples per replica], and each epoch has every sample once. The seeds [epochs, 2]
+        go to `Algorithm.samples`.
         """
         replicas = self._strategy.num_replicas_in_sync if self._strategy else 1
         orders, seeds = self._shuffled(number, parts=1)
         return orders.reshape(len(seeds), self._minibatches, replicas, -1), seeds
 
     def _shuffled(self, number: int, parts: int) -> tuple[np.ndarray, np.ndarray]:
-        """Returns permutations [epochs * parts, N / parts] of N samples, and seeds [epochs, 2]."""
+        """Draws the sample order and the noise seeds for the run's `number`-th update, from 0.
+
+        The update's N samples form `parts` equal groups, which are shuffled separately. Returns a
+        permutation for each epoch and group, [epochs * parts, N / parts], and the seeds [epochs, 2]
+        from which `Algorithm.samples` draws each epoch's noise.
+        """
         config, rng = self._config, generator(self._config.seed, Purpose.UPDATE, number)
         count, epochs = config.update_size // config.train_length // parts, config.learning.epochs
         orders = np.array([rng.permutation(count) for _ in range(epochs * parts)], np.int32)
@@ -147,9 +157,11 @@ class Update:
     def _epoch(
         self, objectives: list[Objective], samples: Any, order: tf.Tensor, scheduled: Tensors
     ) -> Tensors:
-        """Runs one epoch of train steps, and returns their mean metrics.
+        """Trains `objectives` for one pass over `samples`, and returns the mean metrics by name.
 
-        The loop body unrolls one full cycle of the objectives' periods, so it needs no conditional.
+        `order` [minibatches, replicas, samples per replica] indexes the samples, and `scheduled`
+        holds the current hyperparameters. An objective trains once in every `period` minibatches.
+        The loop body unrolls one full cycle of those periods, so it needs no conditional.
         """
         cycle = math.lcm(*(objective.period for objective in objectives))
 

@@ -60,7 +60,11 @@ class Connection:
                 self._link.stop_reading(table)
 
     def write(self, stream: str, columns: Mapping[str, Column], items: Items) -> None:
-        """Queues items as `Link.write` does, or drops them if the link is down."""
+        """Queues one Reverb item for each table in `items`, or drops them if the link is down.
+
+        `items` names the `columns` that each table gets. Writes with the same `stream` name arrive
+        in order.
+        """
         if link := self._link:
             link.write(stream, columns, items)
 

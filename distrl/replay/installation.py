@@ -1,4 +1,4 @@
-"""Locates and builds the separate Python environment in which the replay service runs."""
+"""Locates and builds the separate Python virtualenv in which the Reverb server runs."""
 
 import contextlib
 import fcntl
@@ -35,15 +35,15 @@ _UV_DEFAULTS = {"UV_HTTP_CONNECT_TIMEOUT": "4", "UV_HTTP_RETRIES": "1"}
 
 
 class Installation(NamedTuple):
-    """A virtual environment that holds Reverb, or will once it is built."""
+    """A Python virtualenv that holds Reverb, or will once it is built."""
 
     folder: Path
     named: bool  # True if --reverb_env gave the folder, and False if it is in the user's cache.
 
     def start(self, *descriptors: int) -> subprocess.Popen[str]:
-        """Starts `service.reverb_server` in a child process that inherits `descriptors`.
+        """Starts `service.reverb_server` in this virtualenv, and returns the child process.
 
-        The child is killed when the thread that called this method ends.
+        The child inherits the file `descriptors`, and is killed when the calling thread ends.
         """
         try:
             return subprocess.Popen(
@@ -59,7 +59,7 @@ class Installation(NamedTuple):
             raise self.damaged(f"its bin/python cannot be run: {error.strerror}") from None
 
     def damaged(self, cause: str) -> FatalError:
-        """Returns an error that gives `cause` and the command that rebuilds the environment."""
+        """Returns an error that gives `cause` and the command that rebuilds the virtualenv."""
         flag = f" --reverb_env={self.folder}" if self.named else ""
         return FatalError(
             f"The replay service in {self.folder} is damaged or missing ({cause}). "
@@ -68,7 +68,10 @@ class Installation(NamedTuple):
 
 
 def ready(reverb_env: str | None) -> Installation:
-    """Returns the environment at `reverb_env`, or else the cached one, which is built if absent."""
+    """Returns the Reverb virtualenv in the folder `reverb_env`, or with None the cached one.
+
+    Only the cached one is built if absent. A `reverb_env` with no Python raises `FatalError`.
+    """
     installation = _locate(reverb_env)
     receipt = installation.folder / _RECEIPT
     if installation.named and not (installation.folder / "bin/python").exists():
@@ -81,7 +84,10 @@ def ready(reverb_env: str | None) -> Installation:
 
 
 def set_up(reverb_env: str | None) -> Installation:
-    """Builds the environment unless it exists and Reverb loads in it. Returns the environment."""
+    """Builds a Python virtualenv with Reverb, unless a working one exists, and returns it.
+
+    `reverb_env` is the virtualenv's folder. None selects a folder in the user's cache.
+    """
     installation = _locate(reverb_env)
     folder = installation.folder
     ours = os.path.exists(folder / _LOCK)
@@ -125,7 +131,10 @@ def problem_with(installation: Installation) -> str | None:
 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[IO[Any]]:
-    """Lets one process at a time build in `folder`, and turns an `OSError` into a `FatalError`."""
+    """Lets one process at a time build in `folder`, and turns an `OSError` into a `FatalError`.
+
+    Yields the open lock file.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with open(folder / _LOCK, "a") as lock:
@@ -192,7 +201,10 @@ def _build(installation: Installation, lock: IO[Any]) -> None:
 
 
 def _run_uv(arguments: list[str], folder: Path, lock: IO[Any]) -> str | None:
-    """Runs uv. Returns None on success, or the root cause of the failure."""
+    """Runs the installer uv with `arguments`. Returns None on success, or the cause of failure.
+
+    `folder` is the virtualenv being built, and `lock` its open lock file, which uv inherits.
+    """
     # With `--project`, the settings of a project in the working folder do not apply.
     options = ["--quiet", "--color=never", f"--project={folder}", f"--cache-dir={folder}/downloads"]
     try:

@@ -36,7 +36,7 @@ _DTYPE_NUMBERS = {dtype: number for number, dtype in _DTYPES.items()}
 
 
 class Encoder:
-    """Builds the requests of one insert stream.
+    """Serializes the requests of one gRPC stream that inserts items into Reverb.
 
     The server keeps the last `bytes` value that was sent under each column's name. Weights that go
     to many actors are therefore uploaded to the server only once.
@@ -48,7 +48,10 @@ class Encoder:
         self._kept: dict[str, tuple[bytes, int]] = {}  # The value and its chunk's key, by name.
 
     def request(self, writes: Iterable[tuple[Mapping[str, Column], Items]]) -> bytes:
-        """Returns one serialized `InsertRequest` that holds the items of all `writes`."""
+        """Returns one serialized `InsertRequest` that holds the items of all `writes`.
+
+        Each write pairs the columns, by name, with the column names that each table's item gets.
+        """
         request = InsertRequest()
         for columns, items in writes:
             keys = {name: self._chunk(request, name, value) for name, value in columns.items()}
@@ -61,7 +64,10 @@ class Encoder:
         return request.SerializeToString()
 
     def _chunk(self, request: Any, name: str, value: Column) -> int:
-        """Returns the key of a chunk that holds `value`, and adds one if the server has none."""
+        """Returns the key of a Reverb chunk (a stored tensor) with `value` for the column `name`.
+
+        Adds the chunk to `request`, unless the server still has it from an earlier write.
+        """
         if (kept := self._kept.get(name)) and kept[0] is value:
             return kept[1]
         chunk = request.chunks.add(key=next(self._keys), num_tensors=1)
@@ -81,7 +87,10 @@ class Encoder:
 
 
 def decode(responses: Iterable[Any]) -> Iterator[list[Column]]:
-    """Yields the columns of each item in a sample stream. A large item spans several responses."""
+    """Yields the list of columns of each item in Reverb's `SampleResponse` messages.
+
+    A large item spans several responses.
+    """
     entries: list[Any] = []
     for entry in (entry for response in responses for entry in response.entries):
         entries.append(entry)

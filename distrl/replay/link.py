@@ -55,7 +55,10 @@ class Link:
     """
 
     def __init__(self, address: str, key_path: str | None) -> None:
-        """Connects, over TLS if `key_path` is given. Raises `TimeoutError` if no server answers."""
+        """Connects to `address`, over TLS with the cluster key file `key_path` unless it is None.
+
+        Raises `TimeoutError` if no server answers.
+        """
         self._address, self._channel = address, _open_channel(address, key_path)
         self._info = self._channel.unary_unary(
             f"{messages.SERVICE}/ServerInfo", response_deserializer=messages.ServerInfo.FromString
@@ -80,10 +83,10 @@ class Link:
         return {table.name: table.size for table in info.tables}
 
     def write(self, stream: str, columns: Mapping[str, Column], items: Items) -> None:
-        """Queues one item for each table in `items`, made of the columns that are named there.
+        """Queues one Reverb item for each table in `items`, which names that table's `columns`.
 
-        Items of one `stream` arrive in order, and the columns that they share are sent once. The
-        caller must not change the arrays afterwards.
+        Writes with the same `stream` name arrive in order, and a column that several items share is
+        sent once. The caller must not change the arrays afterwards.
         """
         with self._lock:
             if self.broken:
@@ -128,7 +131,10 @@ class Link:
         self._channel.close()
 
     def _run(self, doing: str, work: Callable[[], None]) -> None:
-        """Runs `work` in a background thread. A failed gRPC call marks the link as broken."""
+        """Runs `work` in a background thread. A failed gRPC call marks the link as broken.
+
+        `doing` describes the work in the log, such as "reading reports".
+        """
 
         def run() -> None:
             try:
@@ -215,7 +221,7 @@ def _bytes_in(columns: Mapping[str, Column]) -> int:
 
 
 class _Reader:
-    """Samples a table, one short stream after another."""
+    """Reads a Reverb table's items through a series of short gRPC streaming calls."""
 
     def __init__(self, channel: grpc.Channel, subscription: Subscription) -> None:
         self._sample = channel.unary_stream(

@@ -12,7 +12,7 @@ _PRIORITY_RANGE = (1e-6, 1e12)
 
 
 class Sample(NamedTuple):
-    """N rows drawn from a `RowStore`."""
+    """N rows, each one sequence packed as bytes, that were drawn from a `RowStore`."""
 
     rows: np.ndarray  # [N, bytes]
     numbers: np.ndarray  # [N]. The row numbers that `add` assigned.
@@ -27,7 +27,10 @@ class RowStore:
     """
 
     def __init__(self, capacity: int, row_bytes: int, priority_exponent: float) -> None:
-        """Rows are drawn in proportion to priority ** `priority_exponent`, so 0 is uniform."""
+        """Makes an empty store for `capacity` rows of `row_bytes` bytes each.
+
+        Rows are drawn in proportion to priority ** `priority_exponent`, so 0 is uniform.
+        """
         self._capacity, self._row_bytes, self._exponent = capacity, row_bytes, priority_exponent
         self._rows: dict[int, bytes] = {}  # By slot, which is the number modulo the capacity.
         self._tree = SumTree(capacity)
@@ -38,7 +41,7 @@ class RowStore:
         return len(self._rows)
 
     def add(self, first: int, rows: np.ndarray, priorities: np.ndarray | None = None) -> None:
-        """Adds `rows` [N, bytes], numbered from `first`, with `priorities` [N].
+        """Adds N `rows` [N, bytes], numbered from `first`, with their sampling `priorities` [N].
 
         By default, new rows get the highest priority in the store, or 1 if it is empty.
         """

@@ -90,7 +90,10 @@ class _Service:
                 ports.require_free(self._options["port"])
 
     def _run_once(self) -> str:
-        """Runs the server until it ends, and returns why. Raises if a restart would not help."""
+        """Runs the server process until it ends, and returns a phrase that says why it ended.
+
+        Raises `FatalError` if a restart would not help.
+        """
         options, inherited = self._options, []
         if options["listener"] is not None:  # The server then holds its port only while it starts.
             options, inherited = options | {"port": ports.pick_free()}, [options["listener"]]

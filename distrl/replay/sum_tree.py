@@ -19,18 +19,21 @@ class SumTree:
             self._levels.append(np.zeros((size, _FAN_OUT)))
 
     def weights(self, slots: np.ndarray) -> np.ndarray:
-        """Returns the weights [N] of `slots` [N]."""
+        """Returns the sampling weight of each slot index in `slots`."""
         return self._levels[0].ravel()[slots]
 
     def set(self, slots: np.ndarray, weights: np.ndarray) -> None:
-        """Sets the `weights` [N], finite and not negative, of the distinct `slots` [N]."""
+        """Gives each of the distinct indices `slots` its sampling weight, finite and at least 0."""
         for level in self._levels:
             level.ravel()[slots] = weights
             slots = np.unique(slots // _FAN_OUT)
             weights = level[slots].sum(axis=1)
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """Returns independently drawn slots [count]. A slot of weight 0 is never drawn."""
+        """Returns `count` slot indices, drawn independently in proportion to their weights.
+
+        A slot of weight 0 is never drawn.
+        """
         slots = np.zeros(count, np.int64)
         for level in reversed(self._levels):
             ends = level[slots].cumsum(axis=1)

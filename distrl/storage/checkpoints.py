@@ -43,7 +43,7 @@ def save(folder: Folder, train_state: TrainState) -> None:
 
 
 def keep(folder: Folder, train_state: TrainState) -> None:
-    """Writes a checkpoint that is never removed."""
+    """Writes `train_state` to checkpoints/kept in the run folder, where it is never removed."""
     folder.write(f"{KEPT}/{_name_at(train_state.clock)}", _encode(train_state))
 
 

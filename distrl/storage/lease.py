@@ -31,10 +31,13 @@ _FIELDS = {"token", "host", "pid", "process_table"}
 
 
 class Lease:
-    """A context manager that holds and renews the lease. Losing the lease ends the role."""
+    """A context manager that gives one learner the sole use of a run folder, by a lease file.
+
+    It renews the file in the background. If another learner takes over, this process ends.
+    """
 
     def __init__(self, folder: Folder, address: str) -> None:
-        """`address` is recorded for `distrl status`."""
+        """`folder` is the run folder. The replay server's `address` is kept for `distrl status`."""
         self._folder = folder
         self._holder = {
             "token": uuid.uuid4().hex,

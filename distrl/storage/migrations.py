@@ -21,7 +21,10 @@ _IMPLIED_FOR_REPLAY = {"decay_learning_rate": False}
 
 
 def upgraded(saved: dict[str, Any], version: int) -> dict[str, Any]:
-    """Returns the settings of a config.json of format `version`, as the newest format has them."""
+    """Returns the settings `saved` in a config.json of format `version`, in the newest format.
+
+    Settings that the old format lacks get the values that its runs had.
+    """
     if version >= 4:
         return saved
     for_ppo = _IMPLIED_FOR_PPO if "use_gae" in saved else {}
@@ -33,9 +36,11 @@ def upgraded(saved: dict[str, Any], version: int) -> dict[str, Any]:
 def with_environments(
     episodes: np.ndarray, info: Arrays, num_envs: int
 ) -> tuple[np.ndarray, Arrays]:
-    """Assigns the recent episodes [N, 2] of a checkpoint before format 3 to environments in turn.
+    """Adds the environment column that recent episodes lack in checkpoints before format 3.
 
-    Returns the episodes [N, 3], and each `info` entry padded at its start to [N].
+    `episodes` [N, 2] holds returns and lengths, and is dealt to the `num_envs` environments in
+    turn. Returns the episodes [N, 3], and each `info` array padded at its start with NaN to length
+    N.
     """
     count = len(episodes)
     padded = {name: np.append(np.full(count, np.nan), x)[len(x) :] for name, x in info.items()}

@@ -44,7 +44,7 @@ class ReplayLog:
                 folder.remove(name)
 
     def load(self) -> Iterator[tuple[int, np.ndarray]]:
-        """Yields the first row number and the rows [N, bytes] of each intact part, oldest first."""
+        """Yields (first row number, rows [N, bytes]) for each undamaged file, oldest first."""
         parts = self._parts()
         for (name, first, _), (_, end, _) in zip(
             parts, [*parts[1:], ("", self._end, 0)], strict=False
@@ -65,7 +65,10 @@ class ReplayLog:
             yield start, rows
 
     def add(self, rows: np.ndarray) -> None:
-        """Appends `rows` [N, bytes]. They are written by `save`, or here once they fill a part."""
+        """Appends N packed sequences, `rows` [N, bytes], to the log.
+
+        They stay in memory until `save` is called or `_PART_BYTES` have gathered.
+        """
         self._unsaved.append(rows)
         self._end += len(rows)
         self._unsaved_count += len(rows)
@@ -75,7 +78,7 @@ class ReplayLog:
             self.save()
 
     def save(self) -> None:
-        """Writes all rows that are not yet on disk, in parts of limited size."""
+        """Writes all rows that are not yet on disk, in files of about `_PART_BYTES` at most."""
         while self._unsaved_count:
             first, parts = self._end - self._unsaved_count, [self._take()]
             size = parts[0].nbytes
@@ -89,7 +92,7 @@ class ReplayLog:
             self._folder.write(name, archive.getvalue())
 
     def prune(self) -> None:
-        """Removes the parts whose rows have all left the buffer.
+        """Removes the log files whose rows have all left the replay buffer.
 
         Call this only after writing a checkpoint that covers every row added so far.
         """

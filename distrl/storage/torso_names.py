@@ -15,7 +15,10 @@ _NUMBER = re.compile(r"(?<=/torso/)\d+$")
 
 
 def renumbered(train_state: TrainState, live_names: Iterable[str]) -> TrainState:
-    """Returns `train_state` with its k-th torso weight renamed to the k-th in `live_names`."""
+    """Returns `train_state` with the weights of its Keras torso renamed to match the live model.
+
+    `live_names` holds the live variables' names. The torso weights are paired in order of creation.
+    """
     stored, live = _numbers(train_state.variables), _numbers(live_names)
     if stored == live or len(stored) != len(live):
         return train_state  # A different count means a different torso, which the caller refuses.

@@ -53,7 +53,10 @@ class Child:
         logger.debug("Started %s as process %d.", role.name, self.process.pid)
 
     def listen(self, now: float) -> None:
-        """Reads the child's pending messages, and updates `error` and `heard_at` (to `now`)."""
+        """Reads the child's pending heartbeats and error text, without blocking.
+
+        Stores any error in `error`. If anything arrived, sets `heard_at` to `now`, in seconds.
+        """
         with contextlib.suppress(EOFError, OSError):
             while self.pipe.poll():
                 self.error = self.pipe.recv_bytes().decode() or self.error

@@ -114,7 +114,10 @@ def import_object(path: str, flag: str) -> Any:
 
 
 def import_subclass(named: str | type, base: type, flag: str) -> Any:
-    """Returns the class `named`, given as a class or an import path. It must subclass `base`."""
+    """Returns the class `named`, given as a class or an import path. It must subclass `base`.
+
+    Any other value raises a FatalError in which `flag` names the setting.
+    """
     kind = import_object(named, flag) if isinstance(named, str) else named
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise FatalError(f"{flag} must be a subclass of {base.__module__}.{base.__name__}.")

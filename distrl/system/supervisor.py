@@ -120,7 +120,10 @@ class Supervisor:
                 self._start(child.role)
 
     def _record_failure(self, name: str, exit_code: int, error: str | None) -> None:
-        """Logs why a role failed, and raises DistrlError if it has failed too often."""
+        """Logs why the role `name` failed, and raises DistrlError if it has failed too often.
+
+        `error` is the text that its process reported, or None if there is only the `exit_code`.
+        """
         error = (error or describe_exit(exit_code)).removeprefix(process.ERROR_PREFIX)
         if "\n" in error and error not in self._shown:
             self._shown.add(error)

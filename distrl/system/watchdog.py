@@ -12,7 +12,10 @@ from distrl.system.clock import AwakeClock
 
 
 class Watchdog:
-    """Ends the role if watched work goes too long between ticks, and reports where it is stuck."""
+    """Ends this process if watched work goes too long without calling `tick`.
+
+    The error names the function and line at which the work is stuck.
+    """
 
     def __init__(self, env_name: str, timeout_secs: float) -> None:
         self._env_name, self.timeout_secs = env_name, timeout_secs

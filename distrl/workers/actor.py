@@ -60,7 +60,10 @@ class Actor:
         self._shards: dict[int, _Shard] = {}
 
     def handle(self, message: WorkerMessage, payload: bytes) -> None:
-        """Loads the policy from a `Weights` message, or carries out an `Order`."""
+        """Loads the policy from a `Weights` message, or carries out an `Order`.
+
+        `payload` holds packed arrays: the policy's variables, or the shard's saved state.
+        """
         if isinstance(message, Weights):
             self._variables.assign(packing.unpack(payload))
             self._weights = message
@@ -90,9 +93,10 @@ class Actor:
                 self._shards.pop(number).close()
 
     def _answer(self, order: Order, state: bytes) -> dict[str, Column] | None:
-        """Collects the ordered round from the packed shard `state`, and returns its columns.
+        """Collects the round that `order` asks for, and returns its Reverb columns by name.
 
-        A repeat of the last order gets the same answer again, and an older order gets None.
+        `state` is the packed state of the shard's environments to start from, which may be empty. A
+        repeat of the last order gets the same answer again, and an older order gets None.
         """
         number, size = order.shard, self._config.shard_size
         self._close_shards_before(order.round - self._config.policy_lag - 2, keep=number)

@@ -38,7 +38,11 @@ class Evaluator:
         run_id: str | None = None,
         filmed: Task | None = None,
     ) -> None:
-        """If `filmed`, the task loaded for rendering, is given, evaluations also record video."""
+        """Prepares to evaluate on `task`, and to export into the run folder `folder`.
+
+        With `run_id`, exports fail once the folder no longer holds that run. `filmed` is the same
+        task loaded for rendering. If it is given, evaluations also record video.
+        """
         config, policy = algorithm.config, algorithm.policy
         self._seed, self._task, self._folder, self._watchdog = config.seed, task, folder, watchdog
         self._indices, self._state_spec = evaluation.indices_of(config), policy.state_spec
@@ -53,10 +57,11 @@ class Evaluator:
         self.is_unwanted: Callable[[], bool] = lambda: False
 
     def handle(self, request: EvalRequest, packed_weights: bytes) -> EvalResult:
-        """Evaluates the given weights, or exports them if the request asks for no episodes.
+        """Evaluates the policy `packed_weights`, or exports it if `request` asks for no episodes.
 
-        An evaluation also exports the policy if it is the best so far. Episodes whose simulation
-        diverged are left out. If all diverged, they are reported, but cannot make a best policy.
+        Returns each episode's return and length, or none for an export. An evaluation also exports
+        the policy if it is the best so far. Episodes whose simulation diverged are left out. If all
+        diverged, they are reported, but cannot make a best policy.
         """
         weights = packing.unpack(packed_weights)
         if not request.episodes:

@@ -49,7 +49,10 @@ class Publisher:
         self._best: _Policy | None = None  # Kept to export again if its folder is removed.
 
     def latest(self, request: EvalRequest, weights: Arrays) -> None:
-        """Exports `weights` as the greedy and collect policies, and restores a missing best one."""
+        """Exports `weights` as the greedy policy and as the exploring ("collect") policy.
+
+        `request` gives their step counts. The best policy is exported again if its files are gone.
+        """
         with self._lock:
             for kind in ("greedy", "collect"):
                 self._write(kind, _Policy(request, weights))

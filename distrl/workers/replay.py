@@ -38,7 +38,10 @@ def serve(cluster: ClusterConfig, tables: ReplaySpec = ()) -> None:
 
 
 def _follow(watch: AnnouncementWatch, served: ReplaySpec) -> ReplaySpec | None:
-    """Waits for the learner to ask for other tables and returns them, or None if the run ends."""
+    """Waits until the learner announces tables other than `served`, and returns their specs.
+
+    Returns None if the run ends first, and raises `FatalError` if it fails.
+    """
     watch.hurried = False
     while True:
         announcement = watch.read()

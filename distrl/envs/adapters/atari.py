@@ -25,7 +25,10 @@ _FIXED |= {"autoreset_mode": "NextStep"}  # type: ignore[dict-item]
 
 
 def import_emulator(name: str) -> None:
-    """Imports ale-py to register its games. Raises `FatalError` if it is not installed."""
+    """Imports ale-py to register its games. Raises `FatalError` if it is not installed.
+
+    `name` is the requested game's id, for the error message.
+    """
     try:
         import ale_py  # The import registers the games.
     except ModuleNotFoundError:
@@ -65,7 +68,10 @@ def _settings_of(spec: EnvSpec) -> dict[str, Any]:
 
 
 def load(spec: EnvSpec, config: EnvConfig, render: bool) -> Task:
-    """Returns an Atari task. It defaults to 4 stacked frames and a reward clip of 1."""
+    """Returns the task for the Atari game `spec`, ready to record video if `render` is set.
+
+    By default it stacks 4 frames and clips rewards to [-1, 1].
+    """
     from ale_py.vector_env import AtariVectorEnv
 
     name, given = config.env_name, config.env_kwargs or {}

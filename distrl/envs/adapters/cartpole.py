@@ -24,7 +24,10 @@ class CartPoles(CartPoleVectorEnv):
             setattr(self, name, getattr(original, name))
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> Any:
-        """Resets the environments where `options["reset_mask"]` [B] is True, or else all."""
+        """Resets the environments where `options["reset_mask"]` [B] is True, or else all.
+
+        Returns the observations [B, 4] of all B environments, and an empty info dict.
+        """
         if not options:
             return super().reset(seed=seed)
         wanted = options["reset_mask"]
@@ -33,7 +36,7 @@ class CartPoles(CartPoleVectorEnv):
         return self.state.T.astype(np.float32), {}
 
     def save_state(self) -> Arrays:
-        """Returns the positions and velocities [4, B] of the carts and poles."""
+        """Returns {"state": [4, B]}, the positions and velocities of the B carts and poles."""
         return {"state": self.state}
 
     def load_state(self, state: Arrays) -> None:

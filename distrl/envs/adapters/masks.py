@@ -17,7 +17,10 @@ type MaskReader = Callable[[np.ndarray], list[Any]]
 
 
 def added_to(spaces: Spaces) -> Spaces:
-    """Returns `spaces` with the mask as a new observation leaf. Other leaves keep their order."""
+    """Returns `spaces` with an action mask added to the observation, under the key `MASK`.
+
+    The observation's other arrays keep their order.
+    """
     size, structure = spaces.action.options.sum(), spaces.observation.structure
     others = structure if isinstance(structure, dict) else {"observation": structure}
     mask = Discrete(np.zeros(size, np.int8), np.ones(size, np.int8))
@@ -35,9 +38,9 @@ def validate(spaces: Spaces) -> None:
 
 
 def flat(mask: Any, actions: ActionSpace) -> np.ndarray:
-    """Returns one environment's mask as a boolean vector with one flag for each option.
+    """Returns one environment's action mask as a boolean vector, True for each legal option.
 
-    `mask` is an array, or dicts and tuples with the structure of the action space.
+    `mask` is an array, or dicts and tuples with the structure of the action space `actions`.
     """
     flags, size = _flags(mask, actions.structure), int(actions.options.sum())
     if flags.size != size:

@@ -59,7 +59,7 @@ class StockEnvironments:
         )
 
     def masks_in_info(self, ids: np.ndarray) -> list[Any]:
-        """Returns the action mask in the latest info of each of `ids`, or None if it has none."""
+        """Returns the action mask in the latest info of each environment in `ids`, or None."""
         return [self._infos[index].get(MASK) for index in ids]
 
     def masks_by_method(self, ids: np.ndarray) -> list[Any]:
@@ -83,7 +83,8 @@ class StockEnvironments:
 def unwrapped_limit(env: Any, config: EnvConfig) -> tuple[Any, int | None]:
     """Removes the outer wrappers whose work distrl does itself, such as `TimeLimit`.
 
-    Returns the remaining environment, and the shortest removed time limit in env steps or None.
+    Returns the remaining environment, and the shortest removed time limit in env steps or None. A
+    TF-Agents environment is first adapted to gymnasium.
     """
     env = py_environment.adapted(env) if py_environment.is_py_environment(env) else env
     if not isinstance(env, gymnasium.Env):
@@ -107,7 +108,7 @@ def unwrapped_limit(env: Any, config: EnvConfig) -> tuple[Any, int | None]:
 
 
 def per_env(batch: Any) -> Iterable[Any]:
-    """Splits dicts and tuples of arrays [B, ...] into B values of the same structure."""
+    """Splits dicts and tuples of arrays [B, ...] into one such structure per environment."""
     if isinstance(batch, dict):
         rows = zip(*map(per_env, batch.values()), strict=True)
         return [dict(zip(batch, row, strict=True)) for row in rows]

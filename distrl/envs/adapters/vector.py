@@ -77,7 +77,7 @@ class VectorEnvironments:
             ) from None
 
     def masks_in_info(self, ids: np.ndarray) -> list[Any]:
-        """Returns the action mask in the latest info of each of `ids`, or None if it has none."""
+        """Returns the action mask in the latest info of each environment in `ids`, or None."""
         given = self._info.get(f"_{MASK}", [MASK in self._info] * self._count)
         return [self._info[MASK][index] if given[index] else None for index in ids]
 

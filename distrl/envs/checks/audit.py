@@ -82,7 +82,11 @@ def audit(config: EnvConfig, count: int, seed: int, tick: Callable[[], None]) ->
 def _examine_calls(
     factory: EnvConstructor, config: EnvConfig, report: Report, tick: Callable[[], None]
 ) -> None:
-    """Calls single environments directly, to find violations beyond the first that stops a run."""
+    """Calls `reset` and `step` of single environments, and adds their API faults to `report`.
+
+    Direct calls find every fault, where a training run would stop at the first. `tick` tells a
+    watchdog that the environment has not hung.
+    """
     if factory.takes_count:
         return
     made = factory(range(1))
@@ -172,7 +176,10 @@ def _examine_leaf(name: str, leaf: Leaf, values: np.ndarray, report: Report) -> 
 def _examine_runs(
     task: Task, count: int, seed: int, report: Report, tick: Callable[[], None]
 ) -> None:
-    """Plays one seed twice and once more from a saved state, and checks that all three agree."""
+    """Checks that `count` environments repeat exactly from `seed`, and from a saved state.
+
+    Adds the findings and the speed to `report`. `tick` tells a watchdog that they have not hung.
+    """
 
     def new() -> contextlib.closing[Environments]:
         return contextlib.closing(task.make(range(count), tick))

@@ -39,7 +39,10 @@ class RandomPlay:
         observe(self._observation)
 
     def fork(self) -> Self:
-        """Returns a copy that continues from this point once restored `envs` are assigned to it."""
+        """Returns a copy that continues from this point with its own random generator.
+
+        Before stepping the copy, set its `envs` to environments restored to this point.
+        """
         other = copy.copy(self)
         other._rng, other._age = copy.deepcopy((self._rng, self._age))
         return other
@@ -77,8 +80,9 @@ class RandomPlay:
 def random_action(
     spaces: Spaces, mask: np.ndarray | None, count: int, rng: np.random.Generator
 ) -> Leaves:
-    """Returns random legal actions, with each leaf [count, ...].
+    """Returns random legal actions for `count` environments, as arrays [count, ...].
 
+    `mask` is nonzero for each environment's legal discrete options, or is None if all are legal.
     Continuous values are uniform between their bounds, or within 1 of zero if they are unbounded.
     """
     (centre, half_range), options = spaces.action.bounds.scale, spaces.action.options

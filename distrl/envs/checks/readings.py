@@ -20,9 +20,10 @@ _COARSE_SPREAD, _ROUNDING_SPREAD = 2.0**-18, 2.0**-50
 
 
 def of_actions(space: ActionSpace) -> Readings:
-    """Returns readings that rescale to [-1, 1] each Box action whose bounds are extreme.
+    """Returns a `Reading` (offset and scale), by name, for each Box action with extreme bounds.
 
-    Bounds are extreme if they are very narrow, very wide or far from zero for their width.
+    The reading maps the bounds to [-1, 1]. Bounds are extreme if they are very narrow, very wide or
+    far from zero for their width.
     """
     readings = {}
     for name, leaf in zip(space.names("action"), space.leaves, strict=True):
@@ -38,9 +39,10 @@ def of_actions(space: ActionSpace) -> Readings:
 
 
 def of_observations(spaces: Spaces, samples: Leaves, network: str | None) -> Readings:
-    """Returns a reading for each Box observation. `network` is the value of `--network`.
+    """Returns a `Reading` (offset, scale and image axes) for each Box observation, by name.
 
-    `samples` holds an array [N, ...] for each leaf, in the environment's own dtype.
+    `samples` holds N observations, as an array [N, ...] for each part of the space, in the
+    environment's own dtype. `network` is the value of `--network`.
     """
     space, readings = spaces.observation, {}
     for index, (name, leaf) in enumerate(
@@ -64,7 +66,9 @@ def _is_real(bound: np.ndarray) -> np.ndarray:
 def _image_axes(leaf: Box, values: np.ndarray, network: str | None) -> tuple[int, ...]:
     """Returns the axes of an image's height and width, or () if `leaf` is not an image.
 
-    The axes are adjacent: a pair of equal sizes if there is one, or else the largest pair.
+    The axes are adjacent: a pair of equal sizes if there is one, or else the largest pair. `values`
+    holds sampled observations. `network` is `--network`, where "mlp" rules an image out and "cnn"
+    forces one.
     """
     shape = leaf.shape
     if network == "mlp" or len(shape) not in (2, 3, 4):
@@ -86,10 +90,11 @@ def _image_axes(leaf: Box, values: np.ndarray, network: str | None) -> tuple[int
 
 
 def _pixel_range(leaf: Box, values: np.ndarray) -> tuple[float | None, float | None]:
-    """Returns the origin and unit of an image: its darkest value and its span of values.
+    """Returns (origin, unit) for an image, whose pixels become (pixel - origin) / unit.
 
-    Both come from the bounds, unless the sampled pixels cover very little of that range. A uint8
-    image has no origin, and has a unit only if its values are all small.
+    They are the lowest value and the span of the bounds of `leaf`. The sampled images `values` are
+    used instead if `leaf` is unbounded or they cover very little of its range. For a uint8 image
+    the origin is None, and so is the unit unless its values are all small.
     """
     if leaf.low.dtype == np.uint8:
         # The image is stored and sent as uint8, and only the network scales it.
@@ -103,9 +108,10 @@ def _pixel_range(leaf: Box, values: np.ndarray) -> tuple[float | None, float | N
 
 
 def _origin(leaf: Box, values: np.ndarray) -> list[float] | None:
-    """Returns an offset to subtract before the cast to float32, or None if none is needed.
+    """Returns an offset to subtract from observations before the cast to float32, or None.
 
-    The offset is the first sample in entries whose variation float32 would round away, and else 0.
+    `values` holds samples of the Box `leaf`. The offset is the first sample in entries whose
+    variation float32 would round away, and 0 elsewhere. None means that no entry needs one.
     """
     if np.can_cast(leaf.low.dtype, np.float32):
         return None

@@ -16,16 +16,18 @@ _MAX_STEPS, _MAX_SECS, _SAMPLED = 16, 0.5, 4
 
 
 class Trial(NamedTuple):
-    """What a trial found out about a task."""
+    """The input scaling and the repeatability that a few random steps of a task showed."""
 
     readings: Readings
     unrepeatable: tuple[str, ...]  # Reasons why the same seed may train different weights.
 
 
 def run(task: Task, seed: int, network: str | None, tick: Callable[[], None]) -> Trial:
-    """Plays one environment twice with `seed`, and returns its readings and whether it repeated.
+    """Plays one environment twice with `seed`, to choose input scaling and test that it repeats.
 
-    Built-in simulators are not played. Raises `FatalError` if a wrapper normalizes observations.
+    `network` is the value of `--network`, and `tick` tells a watchdog that the environment has not
+    hung. Built-in simulators are not played. Raises `FatalError` if a wrapper normalizes
+    observations.
     """
     if task.normalizing_wrapper:
         raise FatalError(wrappers.refusal_message(task.normalizing_wrapper, task.name))

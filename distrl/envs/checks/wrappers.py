@@ -52,7 +52,10 @@ def refusal_message(wrapper: str, env_name: str) -> str:
 
 
 def _layers(env: Any, seen: set[int]) -> Iterator[Any]:
-    """Yields `env` and, recursively, each environment in its attributes, lists and tuples."""
+    """Yields `env` and, recursively, each environment in its attributes, lists and tuples.
+
+    `seen` collects the `id` of each one, so that none is yielded twice.
+    """
     if id(env) not in seen:
         seen.add(id(env))
         yield env

@@ -37,7 +37,7 @@ def restore(owner: Any, arrays: Arrays) -> None:
 
 
 def unsaved(owner: Any) -> dict[str, Any]:
-    """Returns the values that `save` cannot store, by path."""
+    """Returns the attributes of `owner` that `save` cannot store, by path, such as `goals/0`."""
     return {path: value for path, value, is_saved in _entries(owner) if not is_saved}
 
 
@@ -66,7 +66,10 @@ def _entries(owner: Any) -> Iterator[tuple[str, Any, bool]]:
 
 
 def _walk(value: Any, path: str) -> Iterator[tuple[str, Any, bool]]:
-    """Yields (path, content, whether the content is saved) for everything within `value`."""
+    """Yields (path, content, whether the content is saved) for everything within `value`.
+
+    `path` is the name of `value` itself, which its entries' paths extend.
+    """
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
         # Read-only arrays are views of the simulator's results.
         if value.flags.writeable and value.size:
@@ -98,7 +101,11 @@ def _keys(kind: str, details: Any) -> Any:
 
 
 def _restored(old: Any, path: str, arrays: Arrays, written: set[int]) -> Any:
-    """Returns the saved value for `path`. Updates `old` in place if possible: it may be a view."""
+    """Returns the value saved under `path` in `arrays`, to replace the current value `old`.
+
+    Updates `old` in place if possible, as it may be a view. `written` collects the ids of the
+    arrays so updated, so that none is overwritten twice.
+    """
     if f"{path}#" in arrays:
         return _restored_container(old, path, arrays, written)
     if (array := arrays.get(path)) is None:

@@ -29,7 +29,10 @@ class Simulations(mujoco.batch.Batch):
         self.parameters: Arrays = {}
 
     def bind(self, name: str) -> np.ndarray:
-        """Returns the `MjData` field `name` [B, ...], and records it if MuJoCo derives it."""
+        """Returns the `MjData` field `name` of all B simulations, as a live array [B, ...].
+
+        A field that MuJoCo computes from the state is also listed in `derived`, for checkpoints.
+        """
         array = super().bind(name)
         if not array.flags.writeable and name not in self.derived:
             self.derived[name] = array
@@ -62,7 +65,11 @@ class BatchedTask(abc.ABC):
         frame_skip: int = 1,
         max_episode_steps: int | None = None,
     ) -> None:
-        """`mjcf` is a path, XML text or a model. An action lasts `frame_skip` physics steps."""
+        """Makes `num_envs` simulations of `mjcf`, a MuJoCo model or its XML file path or text.
+
+        An action lasts `frame_skip` physics steps. Episodes are truncated after `max_episode_steps`
+        actions, or never if that is None.
+        """
         self.model = model = mjcf if isinstance(mjcf, mujoco.MjModel) else _compile(os.fspath(mjcf))
         _skip_idle_stages(model)
         keeps_more_state = model.nplugin or model.opt.enableflags or model.flex_ipc.any()
@@ -83,7 +90,10 @@ class BatchedTask(abc.ABC):
         """Randomizes the environments `ids`, which have just been put in the default pose."""
 
     def act(self, action: Any) -> None:
-        """Sets the controls from `action` [B, A]. An override may set its own `action_space`."""
+        """Sets `ctrl` from `action` [environments, actuators], before the physics steps.
+
+        A subclass that overrides this may set its own `action_space`.
+        """
         self.ctrl[:] = action
 
     @abc.abstractmethod

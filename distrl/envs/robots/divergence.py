@@ -13,9 +13,9 @@ WARNINGS = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mj
 
 
 def info_of(counts: np.ndarray) -> Arrays:
-    """Returns {DIVERGED: flags [B]} if any simulation has diverged, and otherwise {}.
+    """Returns {DIVERGED: flags}, with 1 for each simulation that diverged, or {} if none did.
 
-    `counts` [B, 3] holds how often each of `WARNINGS` occurred in the current episodes.
+    `counts` [simulations, 3] holds how often each of `WARNINGS` occurred in the current episodes.
     """
     return {DIVERGED: counts.any(axis=1).astype(float)} if np.count_nonzero(counts) else {}
 
@@ -29,7 +29,10 @@ class Watch:
         self._envs = inner if uses_mujoco else []
 
     def info(self) -> Arrays:
-        """Returns `info_of` for the latest step. Call it after each step."""
+        """Returns {DIVERGED: flags}, with 1 for each environment that diverged, or {} if none did.
+
+        Call it after each step.
+        """
         if not self._envs:
             return {}
         counts = [env.data.warning.number[WARNINGS] for env in self._envs]

@@ -35,7 +35,7 @@ class _Reproduced(BatchedTask):
 
     @abc.abstractmethod
     def initial_state(self, count: int, rng: np.random.Generator) -> Pair:
-        """Returns random `qpos` [count, nq] and `qvel` [count, nv] for new episodes."""
+        """Returns random joint positions and velocities, one row for each of `count` episodes."""
 
     def position(self) -> np.ndarray:
         """Returns each robot's position [B] along the x axis."""
@@ -102,7 +102,11 @@ class _Runner(_NoisyStart):
         return -self.env._ctrl_cost_weight * _squared_norm(self.ctrl)
 
     def if_healthy(self, healthy: np.ndarray, contact_cost: np.ndarray | None = None) -> Outcome:
-        """Returns the outcome with a survival bonus where `healthy` [B]. Others may terminate."""
+        """Returns (reward, terminated, info), with a survival bonus for the `healthy` robots.
+
+        The others terminate if the task is so configured. `contact_cost`, if given, is subtracted
+        from the reward. Both arguments have one entry per robot.
+        """
         reward, info = self.running_reward()
         if contact_cost is not None:
             reward, info["reward_contact"] = reward - contact_cost, -contact_cost
@@ -323,10 +327,11 @@ TASKS: dict[str, type[_Reproduced]] = {
 
 
 def equivalent_of(env: Any, make_another: Callable[[], Any], spaces: Spaces) -> Any:
-    """Returns the batched class that reproduces `env`, or None. The comparison steps `env`.
+    """Returns the batched class that reproduces the gymnasium environment `env`, or None.
 
     The result is None for a subclass, a wrapped environment, a model with plugins or enable flags
-    (which keep extra state), or a class whose results differ from `env`'s in a short trial.
+    (which keep extra state), or a class whose results differ from `env`'s in a short trial. The
+    trial steps `env`, and builds the class on a second environment from `make_another`.
     """
     module = type(env).__module__.removeprefix("gymnasium.envs.mujoco.")
     task = TASKS.get(f"{module}.{type(env).__name__}")
@@ -374,7 +379,10 @@ def _points(
     radii: tuple[float, float],
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Samples points [count, 2] uniformly from a rectangle, with their norms within `radii`."""
+    """Samples points [count, 2] uniformly from the rectangle with corners `low` and `high`.
+
+    Only points whose distance from the origin lies between the two `radii` are kept.
+    """
     points = np.empty((0, 2))
     while len(points) < count:
         drawn = rng.uniform(low, high, (count, 2))

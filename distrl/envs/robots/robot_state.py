@@ -31,7 +31,11 @@ class RobotState:
         self._first_hashes = {path: self._fingerprint(unsaved[path]) for path in watched}
 
     def save(self) -> Arrays:
-        """Returns the changed state, with hashes of the model, constants and unsaved changes."""
+        """Returns the task's state as named arrays, without values that are as `__init__` set them.
+
+        It adds hashes of the MuJoCo model, of those initial values and of any changed attribute
+        that cannot be saved. `restore` compares them.
+        """
         state = {
             name: array
             for name, array in self._task.save_state().items()

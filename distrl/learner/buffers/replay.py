@@ -50,7 +50,10 @@ class ReplayBuffer(Buffer):
             yield from (self.sample(rng) for _ in range(self.config.updates_due(iteration)))
 
     def sample(self, rng: np.random.Generator) -> SequenceBatch:
-        """Draws a batch [T, B, ...] with replacement. Its importance weights are at most 1."""
+        """Draws B sequences of T steps with replacement, as a batch [T, B, ...].
+
+        The batch's importance weights are scaled so that the largest is 1.
+        """
         rows, self._sampled, chances = self._store.sample(rng, self._batch_rows)
         rounds = self._sampled * self._rounds // self._store.end
         self._age = self._rounds - 1 - float(np.mean(rounds))

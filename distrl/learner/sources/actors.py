@@ -122,7 +122,7 @@ class ActorSource(Source):
                 self._order(shard)
 
     def _wait_for(self, round_number: int) -> list[ShardResult]:
-        """Waits for a round and returns its results in shard order.
+        """Waits until every shard has answered for a round, and returns the results by shard.
 
         Raises `DistrlError` if there is no actor for longer than the timeout.
         """
@@ -169,7 +169,7 @@ class ActorSource(Source):
             self._order(shard)
 
     def _enough_actors(self) -> bool:
-        """Returns whether to send the first orders, or else to wait for more actors to join.
+        """Returns True if the first orders may be sent, and False to wait for more actors.
 
         Actors that start together should share the first round, as moving a shard may cut episodes.
         """
@@ -212,7 +212,11 @@ class ActorSource(Source):
         return shard.actor
 
     def _place(self, shard: _Shard, actor: Worker | None, next_actor: Worker | None) -> None:
-        """Sets the shard's actors. A shard that is moving counts in the load of `next_actor`."""
+        """Assigns `shard` to `actor`, and updates the count of shards that each actor has.
+
+        `next_actor` is the actor that the shard is moving to, or None. A moving shard counts as
+        that actor's.
+        """
         if owner := shard.next_actor or shard.actor:
             self._loads -= collections.Counter([owner])
         if owner := next_actor or actor:

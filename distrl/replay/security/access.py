@@ -9,9 +9,11 @@ from distrl.replay.security import relay, same_user, tls
 
 
 def check(key_path: str | None, address: str) -> str:
-    """Returns the address for gRPC: the server's Unix socket, or the numeric one that answered.
+    """Checks that this client and the server at `address` (host:port) trust each other.
 
-    Raises `FatalError` if either side refuses the other, and `OSError` if no server answers.
+    `key_path` is the cluster key's file. With None, only the same user or root is trusted. Returns
+    the address to give gRPC: the server's Unix socket, or the IP address and port that answered.
+    Raises `FatalError` if either side refuses, and `OSError` if no server answers.
     """
     host, _, port = address.rpartition(":")
     with socket.create_connection((host.strip("[]"), int(port)), relay.HANDSHAKE_SECS) as server:

@@ -43,7 +43,10 @@ def read(path: str) -> bytes:
 
 
 def tls_context(path: str, *, server: bool) -> ssl.SSLContext:
-    """Returns a TLS 1.3 context in which both sides must prove that they hold the key at `path`."""
+    """Returns a TLS 1.3 context in which both sides must prove that they hold the key at `path`.
+
+    `server` is True for the side that accepts connections.
+    """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     context.check_hostname = False  # The key names a cluster, not a host.

@@ -44,7 +44,10 @@ def private_socket() -> Iterator[PrivateSocket]:
 
 @contextlib.contextmanager
 def gateway(port: int, server_path: str) -> Iterator[None]:
-    """Admits trusted users on loopback `port` to the server at the Unix socket `server_path`."""
+    """Relays loopback `port` to the Unix socket `server_path` while the block runs.
+
+    Only processes of this user or of root are let through.
+    """
 
     def admit(peer: socket.socket) -> None:
         peer.settimeout(relay.HANDSHAKE_SECS)

@@ -17,7 +17,10 @@ _TLS_FIRST_BYTE = b"\x16"
 
 @contextlib.contextmanager
 def gateway(key_path: str, port: int, server_path: str) -> Iterator[None]:
-    """Admits key holders on `port` of any interface to the server's Unix socket `server_path`."""
+    """Relays `port`, on all interfaces, to the Unix socket `server_path` while the block runs.
+
+    Only clients that hold the cluster key in the file `key_path` are let through.
+    """
     context = cluster_key.tls_context(key_path, server=True)
     handshakes = threading.Semaphore(_MAX_HANDSHAKES)
 
@@ -41,9 +44,9 @@ def gateway(key_path: str, port: int, server_path: str) -> Iterator[None]:
 
 
 def require_same_key(connection: socket.socket, key_path: str, address: str) -> None:
-    """Makes a TLS handshake with the server at `address`, over `connection`.
+    """Checks by a TLS handshake over `connection` that the server has the key at `key_path`.
 
-    Raises `FatalError` if the server has a different key, or does not use TLS.
+    Raises `FatalError`, naming `address`, if the server has another key or does not use TLS.
     """
     try:
         cluster_key.tls_context(key_path, server=False).wrap_socket(connection).close()

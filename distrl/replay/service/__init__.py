@@ -1,1 +1,1 @@
-"""The program that runs Reverb's server in a separate environment, and its pinned versions."""
+"""The program that runs Reverb's server in a separate virtualenv, and its pinned versions."""

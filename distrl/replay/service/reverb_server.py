@@ -1,6 +1,6 @@
 """Runs Reverb's server until it is killed or its parent dies.
 
-This script runs in an environment of its own, where distrl is not installed. It must keep to Python
+This script runs in a virtualenv of its own, where distrl is not installed. It must keep to Python
 3.11, and import only the standard library and the files beside it.
 
 Standard input holds the options as JSON: `parent` (a process id), `port`, `tables` and `listener`.
@@ -76,7 +76,11 @@ def _load_reverb() -> Any:
 
 
 def _table(reverb: Any, name: str, capacity: int, reads: int, blocks_when_full: bool) -> Any:
-    """Builds a FIFO table that removes an item after `reads` reads, unless `reads` is 0."""
+    """Builds a FIFO table that removes an item after `reads` reads, unless `reads` is 0.
+
+    `reverb` is Reverb's extension module. At `capacity` items, an insert waits if
+    `blocks_when_full`, and otherwise displaces the oldest item.
+    """
     unlimited = sys.float_info.max
     limiter = reverb.RateLimiter(
         samples_per_insert=1.0,
