@@ -66,5 +66,5 @@ class A2C(PolicyGradient):
         return parts["policy_loss"] - bonus, {"entropy": parts["entropy"]}
 
     def _value_part(self, samples: Samples, scheduled: Tensors) -> Loss:
-        """Returns the value optimizer's loss: mean((V(s) - G)^2)."""
+        """Returns the value optimizer's loss: mean((V(s) - G)^2), for the value targets G."""
         return self.loss(samples, scheduled)[1]["value_loss"], {}

@@ -24,7 +24,7 @@ from distrl.policies.actor_critic import Subsequences
 
 
 class AWR(PolicyGradient):
-    """Fits the policy to replayed actions by weighted maximum likelihood. Advantages are by GAE."""
+    """Fits the policy to replayed actions by maximum likelihood, weighted by GAE advantages."""
 
     settings: AWRConfig
 

@@ -30,8 +30,9 @@ class C51(DQN):
 
             -sum_k m[k] * log p[k](s, a)
 
-        The target m is the distribution with probabilities p_target[k](s', a*) at the returns R + d
-        * z[k], projected onto z.
+        The target m is the distribution with probabilities p_target[k](s', a*) at the returns
+        R + d * z[k], projected onto z. `Transitions` defines s, a, R, d and s', and `DQN.loss`
+        defines the next action a*.
         """
         returns = batch.reward[:, None] + batch.discount[:, None] * self._support()
         target = project_onto_support(returns, tf.nn.softmax(next_atoms), self._support())

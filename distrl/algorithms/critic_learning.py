@@ -1,5 +1,6 @@
 """The base class of DDPG, TD3 and SAC: critics Q(s, a), and an actor that maximizes them.
 
+In these algorithms "actor" means the policy network, not a process that steps environments.
 Actions are continuous and bounded. The networks take and give them scaled to between -1 and 1.
 """
 
@@ -68,8 +69,8 @@ class CriticLearning(QLearning):
 
             L = mean(w * mean_i (Q_i(s, a) - R - d * next_value(s'))^2)
 
-        `Transitions` defines the symbols. No gradient flows through the target. The metric
-        `q_value` is the first critic's mean, in the environment's reward units.
+        Q_i is critic i, and `Transitions` defines the other symbols. No gradient flows through the
+        target. The metric `q_value` is the first critic's mean, in the environment's reward units.
         """
         values, target = self._values_and_target(batch)
         errors = tf.add_n([tf.square(value - target) for value in values]) / len(values)

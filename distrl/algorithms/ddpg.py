@@ -41,7 +41,7 @@ class DDPG(CriticLearning):
         self.schedules["action_noise"] = config.schedule("noise_schedule", 0)
 
     def action_noise(self, env_steps: int, shard: int) -> float:
-        """Returns a shard's noise level: a standard deviation, in halves of the action range."""
+        """Returns a shard's noise level: a standard deviation, where 1 is half the action range."""
         return self.schedules["action_noise"](env_steps)
 
     def exploration(self, env_steps: int, shard: int) -> Exploration:
@@ -60,7 +60,7 @@ class DDPG(CriticLearning):
     def actor_loss(self, batch: Transitions, scheduled: Tensors) -> Loss:
         """Returns the deterministic policy-gradient loss (Lillicrap et al., 2016).
 
-        L = -mean(Q_1(s, mu(s)))
+        L = -mean(Q_1(s, mu(s))), where Q_1 is the first critic
         """
         action = tf.tanh(self.policy.network(batch.features))
         return -tf.reduce_mean(self.critics(batch.features, action)[0]), {}

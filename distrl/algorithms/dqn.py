@@ -66,7 +66,7 @@ class DQN(QLearning):
             (Q(s, a) - R - d * Q_target(s', a*))^2
 
         `atoms` [N, K] are the online network's for (s, a), and `next_atoms` [N, K] are the target
-        network's for (s', a*). `loss` defines a*.
+        network's for (s', a*). `Transitions` defines s, a, R, d and s', and `loss` defines a*.
         """
         return tf.square(atoms[:, 0] - batch.reward - batch.discount * next_atoms[:, 0])
 
@@ -74,7 +74,7 @@ class DQN(QLearning):
         return Exploration(random=self.schedules["epsilon"](env_steps))
 
     def loss(self, batch: Transitions, scheduled: Tensors) -> Loss:
-        """Returns mean(w * errors), with the symbols of `Transitions`.
+        """Returns the mean of `errors`, weighted by `batch.weight`, and the metric `q_value`.
 
         The next action a* is the legal action that maximizes Q(s', .) with `double_q` (van Hasselt
         et al., 2016), and Q_target(s', .) without. The metric `q_value` is in the environment's

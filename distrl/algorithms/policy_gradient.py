@@ -31,8 +31,8 @@ from distrl.policies.stochastic import StochasticPolicy
 class Prepared(NamedTuple):
     """A batch of T steps of B environments, with the value network's estimates for it."""
 
-    batch: SequenceBatch  # Rewards, like the values below, are in units of `reward_scale`.
-    subsequences: Subsequences
+    batch: SequenceBatch  # Its rewards, like the values below, are divided by `reward_scale`.
+    subsequences: Subsequences  # The networks' inputs, cut into runs of consecutive steps.
     value: tf.Tensor  # [T, B], the value of `batch.observation`.
     final_value: tf.Tensor  # [T, B], the value of `batch.final_observation`.
 
@@ -41,14 +41,14 @@ class Steps(NamedTuple):
     """What the losses need to know about each step.
 
     In `Samples`, each field is [N, L, ...] for N subsequences of L steps. `policy_loss` and
-    `value_error` get them flattened to [N * L, ...]. Values are in the value network's normalized
-    units.
+    `value_error` get them flattened to [N * L, ...]. `old_value` and `value_target` are in the
+    value network's normalized units.
     """
 
     action: tf.Tensor
-    old_log_prob: tf.Tensor
+    old_log_prob: tf.Tensor  # Under the policy that acted.
     advantage: tf.Tensor
-    old_value: tf.Tensor
+    old_value: tf.Tensor  # The value estimate from which `advantage` was computed.
     value_target: tf.Tensor
 
 

@@ -81,6 +81,7 @@ class PPO(PolicyGradient):
 
             max((V - value_target)^2, (clip(V, V_old - c, V_old + c) - value_target)^2)
 
+        V is `value`, and V_old is the estimate from which the step's advantage was computed.
         This clipping is not in the paper, but in its authors' code (Engstrom et al., 2020).
         """
         error = super().value_error(value, steps)

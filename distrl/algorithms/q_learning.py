@@ -29,18 +29,20 @@ from distrl.ops.returns import Outcomes, n_step_returns
 
 
 class Transitions(NamedTuple):
-    """N transitions of up to `n_step` steps each. Every tensor is [N, ...].
+    """N transitions, each spanning n env steps, where n is at most `n_step`.
 
-    The losses' equations call the fields s, a, R, d, s' and w, in this order. The target of Q(s, a)
-    is R + d * (the value of s').
+    Every tensor is [N, ...]. Each field's comment starts with its symbol in the losses' equations.
+    The target of Q(s, a) is R + d * (the value of s'), where d is a discount and not a done flag.
     """
 
-    features: Features
-    action: tf.Tensor  # [N, A], in the environment's units.
-    reward: tf.Tensor  # The discounted sum of the n rewards, in units of `reward_scale`.
-    discount: tf.Tensor  # gamma^n, or 0 if the episode terminated within the n steps.
-    next_features: Features
-    weight: tf.Tensor  # The importance weight of prioritized replay (Schaul et al., 2016), or 1.
+    features: Features  # s: the encoded observation before the first step.
+    action: tf.Tensor  # a: the first step's action [N, A], in the environment's units.
+    reward: tf.Tensor  # R: the discounted sum of the n rewards, divided by `reward_scale`.
+    discount: tf.Tensor  # d: gamma^n, or 0 if the episode terminated within the n steps.
+    next_features: Features  # s': the encoded observation after the n steps.
+    # w: the transition's weight in the loss. It is the importance weight of prioritized replay
+    # (Schaul et al., 2016), or 1 with uniform sampling.
+    weight: tf.Tensor
     noise: Any = ()  # Random numbers for the losses, which a subclass may draw in `samples`.
 
 
@@ -69,7 +71,10 @@ class QLearning(Algorithm):
         return [*super().variables, *self.reward_scale.variables]
 
     def make_target(self, name: str, source: Any, make: Callable[[str], Any]) -> TargetNetwork:
-        """Returns a target network for `source`. `make(name)` must build a network like it."""
+        """Returns a target network that tracks the network `source`.
+
+        `make(name)` must build a network of the same architecture, with variables under `name`.
+        """
         tau, period = self.settings.target_update_tau, self.settings.target_update_period
         return TargetNetwork(name, source, make, tau, period)
 

@@ -1,4 +1,4 @@
-"""Parses each command's flags and makes one call. TensorFlow loads only once they are valid."""
+"""Parses each command's flags and starts its work. TensorFlow loads only if they are valid."""
 
 import os
 import time

@@ -17,8 +17,8 @@ class Options:
 
     policy: str = setting(
         "greedy",
-        "The policy to play: greedy (the latest), best (the highest evaluation return) or "
-        "collect (the latest, with exploration).",
+        "The policy to play: greedy (the latest), best (the one with the highest evaluation "
+        "return) or collect (the latest, with exploration).",
         choices=("greedy", "best", "collect"),
     )
     eval_episodes: int = setting(10, "Number of episodes to play.", at_least=1, at_most=1_000_000)
@@ -37,8 +37,8 @@ class Options:
     )
     env_name: str | None = setting(
         None,
-        "The environment to play in. Unset: the run's own. For someone else's run, you may have "
-        "to name it.",
+        "The environment to play in. Unset: the one that the run trained in. Required if someone "
+        "else's run names a module to import.",
     )
 
 

@@ -23,8 +23,8 @@ class Options:
     )
     policy: str | None = setting(
         None,
-        "The policy to convert: greedy (the latest) or best (the highest evaluation return). "
-        "Unset: greedy.",
+        "The policy to convert: greedy (the latest) or best (the one with the highest evaluation "
+        "return). Unset: greedy.",
         choices=("greedy", "best"),
     )
     out: str | None = setting(

@@ -93,7 +93,10 @@ class Command:
     def _split(
         self, arguments: list[str], declared: dict[str, Setting], *, known_only: bool
     ) -> tuple[Given, list[str]]:
-        """Returns the flags that were given, and the other arguments."""
+        """Returns the `declared` flags that were given, and the other arguments.
+
+        An undeclared flag is among the others if `known_only` is true, and is otherwise an error.
+        """
         values, holders = flags.FlagValues(), {}
         values.set_gnu_getopt()
         for name, each in declared.items():
@@ -109,7 +112,7 @@ class Command:
         return {name: declared[name].parse(text) for name, text in present.items()}, others
 
     def help(self, sections: Sections, full: bool) -> str:
-        """Returns the help page. It lists the rare flags only if `full` is true."""
+        """Returns the help page as text. Flags marked `rare` are listed only if `full` is true."""
         needed = [
             n.upper() + "..." * self.many if n == self.operand else f"--{n}=..."
             for n in self.required

@@ -33,8 +33,8 @@ def training(given: Given) -> dict[str, Any]:
 def own_flags(given: Given, *, in_learner: bool = False) -> list[Setting]:
     """Returns the flags of the user's `AlgorithmSpec`, if --algorithm or the saved run names one.
 
-    The spec's module may import TensorFlow. Only the learner may claim accelerators, so other
-    processes hide them during the import.
+    The spec's module may import TensorFlow. Only the learner may claim accelerators, so they are
+    hidden during the import unless `in_learner` is true.
     """
     algorithm = given.get("algorithm")
     if algorithm is None and given.get("root_dir"):

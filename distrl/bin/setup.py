@@ -17,7 +17,7 @@ def main(given: Given) -> None:
 (_REVERB_ENV,) = section(ClusterConfig, "reverb_env")
 _FOLDER = copy.replace(
     _REVERB_ENV,
-    help="Folder to build the replay service in. Unset: a folder in your user cache.",
+    help="Folder to install the replay server (Reverb) in. Unset: a folder in your user cache.",
     rare=False,
 )
 COMMAND = Command("setup", __doc__, {"Flags": [_FOLDER]}, main)

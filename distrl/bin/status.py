@@ -17,7 +17,8 @@ def main(given: Given) -> None:
 
 _FLAGS = [
     copy.replace(
-        ROOT_DIR, help="The folder of a live run, in place of --replay_buffer_server_address."
+        ROOT_DIR,
+        help="The folder of the live run to show. Give this or --replay_buffer_server_address.",
     ),
     *sections.JOINING[:-1],
     copy.replace(sections.JOINING[-1], default=_TIMEOUT_SECS),

@@ -9,7 +9,10 @@ from distrl.system.channel import Channel
 
 
 def main(given: Given, to_callbacks: Channel | None = None) -> None:
-    """Trains with the flags `given`. `to_callbacks` leads to the caller of `distrl.train`."""
+    """Trains with the flags `given`.
+
+    `to_callbacks` connects to the process that called `distrl.train`, which runs the callbacks.
+    """
     cluster = sections.cluster(given)
     runtime.prepare()
     local = runtime.load("distrl.launch.local")

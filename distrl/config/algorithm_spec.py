@@ -24,7 +24,11 @@ class AlgorithmSpec:
         without: tuple[str, ...] = (),
         **defaults: Any,
     ) -> "AlgorithmSpec":
-        """Returns the spec of a variant, which is like this one except in what is given."""
+        """Returns the spec of a variant called `name`.
+
+        `algorithm` and `settings` replace this spec's, if given. `without` and `defaults` are added
+        to this spec's.
+        """
         return AlgorithmSpec(
             name,
             algorithm or self.algorithm,

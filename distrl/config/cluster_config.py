@@ -19,8 +19,8 @@ class ClusterConfig:
     )
     reverb_port: int | None = setting(
         None,
-        f"Port that the replay server listens on. Unset: {DEFAULT_PORT}, or any free port for "
-        "distrl train.",
+        "Port that the replay server listens on. Unset: distrl train picks a free port, and "
+        f"other commands use {DEFAULT_PORT}.",
         at_least=1,
         at_most=65_535,
     )
@@ -33,12 +33,14 @@ class ClusterConfig:
     )
     reverb_env: str | None = setting(
         None,
-        "Folder where distrl setup built the replay service. Unset: a folder in your user cache.",
+        "Folder in which distrl setup installed the replay server (Reverb). Unset: a folder in "
+        "your user cache.",
         rare=True,
     )
     connect_timeout_secs: float = setting(
         300.0,
-        "Seconds to wait for the replay server, the learner or any actor before giving up.",
+        "Seconds that a process waits for the replay server, the learner or at least one actor "
+        "before it gives up.",
         above=0,
     )
 

@@ -42,13 +42,14 @@ class Config:
 
     algorithm: str = setting(
         "ppo",
-        "The algorithm to train: a built-in name, or your own as module:Class or module:SPEC.",
+        "The algorithm to train: a built-in name, or your own class or AlgorithmSpec as "
+        "module:Class or module:SPEC.",
         fixed=True,
     )
     based_on: str | None = setting(
         None,
-        "The built-in algorithm whose flags and defaults --algorithm=module:Class takes. Unset: "
-        "ppo.",
+        "With --algorithm=module:Class, the built-in algorithm whose flags and defaults your "
+        "class takes. Unset: ppo.",
         fixed=True,
         rare=True,
     )
@@ -57,20 +58,20 @@ class Config:
     )
     preset: str | None = setting(
         None,
-        "Set of PPO settings: a MuJoCo task's (such as hopper), schulman17 or none. Not given: "
-        "PPO takes the MuJoCo task's own.",
+        "PPO settings tuned for a MuJoCo task (such as hopper), schulman17 (the PPO paper's "
+        "recipe), or none for PPO's defaults. Unset: the task's preset, if it has one.",
         fixed=True,
     )
     total_env_steps: int | None = setting(
         None,
-        "Training budget in env steps, rounded up to a whole iteration. Unset: "
-        f"{DEFAULT_ENV_STEPS:,}.",
+        "Training budget in env steps, summed over all environments and rounded up to a whole "
+        f"iteration. Unset: {DEFAULT_ENV_STEPS:,}.",
         at_least=1,
     )
     num_iterations: int | None = setting(
         None,
         "Training budget in iterations, in place of --total_env_steps. An iteration collects one "
-        "round of data and trains.",
+        "sequence from every environment, and then trains.",
         at_least=1,
         rare=True,
     )
@@ -101,27 +102,30 @@ class Config:
         fixed=True,
     )
     collect_sequence_length: int = setting(
-        64, "Steps that each environment takes in one iteration.", at_least=1, fixed=True
+        64,
+        "Env steps that each environment takes in one iteration, before the learner trains.",
+        at_least=1,
+        fixed=True,
     )
     num_actors: int | None = setting(
         None,
-        "Actor processes that distrl train starts (unset: about one per core), or that distrl "
-        "learner waits for.",
+        "Number of actors, the processes that step the environments. distrl train starts this "
+        "many (unset: about one per core), and distrl learner waits for this many.",
         at_least=1,
         at_most=MAX_ACTORS,
     )
     policy_lag: int = setting(
         0,
-        "Iterations that collection may run ahead of learning, with older weights. With 0, the "
-        "two take turns.",
+        "Iterations that collection may run ahead of training, using older weights. With 0, "
+        "collection and training take turns.",
         at_least=0,
         at_most=16,
         fixed=True,
     )
     replay_capacity: int = setting(
         10_000,
-        "Size of the replay buffer in env steps. For algorithms without one, the most sequences "
-        "that may wait for the learner.",
+        "Size of the replay buffer, in env steps. For an algorithm with no replay buffer, it is "
+        "the size of the queue from the actors to the learner, in sequences.",
         at_least=1,
         at_most=2**31 - 1,
         rare=True,
@@ -136,21 +140,22 @@ class Config:
 
     strategy: str = setting(
         "default",
-        "Where the learner trains: default (one GPU, or else the CPU), mirrored (several GPUs or "
-        "logical CPUs) or tpu.",
+        "Where the learner trains: default (one GPU, or else the CPU), mirrored (several GPUs, "
+        "or the CPU split into --num_replicas devices) or tpu.",
         choices=("default", "mirrored", "tpu"),
     )
     num_replicas: int | None = setting(
         None,
-        "GPUs, TPU cores or logical CPUs that share each minibatch. Unset: all GPUs or TPU "
-        "cores, or one CPU.",
+        "Number of devices that each minibatch is split over, with --strategy=mirrored or tpu. "
+        "Unset: all GPUs or TPU cores, or else one CPU.",
         at_least=1,
         at_most=256,
         rare=True,
     )
     tpu: str | None = setting(
         None,
-        "The TPU to train on: local for this machine's, or a TPU's name. Implies --strategy=tpu.",
+        "The TPU to train on: its name, or local for the TPU attached to this machine. Implies "
+        "--strategy=tpu.",
         rare=True,
     )
     learner_threads: int = setting(
@@ -164,14 +169,15 @@ class Config:
 
     policy_save_interval: int = setting(
         5_000,
-        "Train steps between exports of the policy. 0 exports only the first and the last policy.",
+        "Train steps (gradient steps) between exports of the policy as a SavedModel. 0 exports "
+        "only the first and the last policy.",
         at_least=0,
         rare=True,
     )
     eval_interval: int | None = setting(
         None,
-        "Train steps (minibatches) between evaluations. 0 turns evaluation off. Unset: about ten "
-        "evaluations per run.",
+        "Train steps (gradient steps) between evaluations. 0 turns evaluation off. Unset: about "
+        "ten evaluations per run.",
         at_least=0,
     )
     eval_episodes: int = setting(
@@ -181,7 +187,10 @@ class Config:
         False, "Record a video of one episode at each evaluation.", rare=True
     )
     summary_interval: int = setting(
-        200, "Train steps between TensorBoard summaries. 0 turns them off.", at_least=0, rare=True
+        200,
+        "Train steps (gradient steps) between TensorBoard summaries. 0 turns summaries off.",
+        at_least=0,
+        rare=True,
     )
     debug_summaries: bool = setting(
         False,
@@ -198,8 +207,8 @@ class Config:
     )
     checkpoints_at: tuple[int, ...] = setting(
         (),
-        "Env steps at which to keep a checkpoint for good, such as 1e5,1e6. Train steps if the "
-        "data is not from actors.",
+        "Env step counts, such as 1e5,1e6, at which to save a checkpoint that is never deleted. "
+        "An algorithm that uses no actors counts train steps instead.",
         at_least=1,
         rare=True,
     )
@@ -214,7 +223,7 @@ class Config:
         _check(self)
 
     def learning_as[T: LearningConfig](self, kind: type[T]) -> T:
-        """Returns the algorithm's settings as a `kind`. Raises `WrongSettings` if they are not."""
+        """Returns `self.learning`. Raises `WrongSettings` unless it is an instance of `kind`."""
         if not isinstance(self.learning, kind):
             raise WrongSettings(self.algorithm, kind)
         return self.learning
@@ -238,7 +247,7 @@ class Config:
 
     @property
     def batch_size(self) -> int:
-        """The number of steps in one round, which is what an iteration collects."""
+        """The number of env steps in one round, which is what an iteration collects."""
         return self.num_envs * self.collect_sequence_length
 
     @property
@@ -253,7 +262,7 @@ class Config:
 
     @property
     def update_size(self) -> int:
-        """The number of steps in the batch of one update.
+        """The number of env steps of data in the batch of one update.
 
         With replay, it is rounded to hold whole sequences and whole minibatches.
         """
@@ -277,7 +286,7 @@ class Config:
 
     @property
     def minibatch_size(self) -> int:
-        """The number of steps that one train step learns from, over all replicas."""
+        """The number of env steps of data that one train step learns from, over all replicas."""
         return self.learning.minibatch_size or self.update_size
 
     @property
@@ -287,7 +296,7 @@ class Config:
 
     @property
     def train_length(self) -> int:
-        """The number of consecutive steps in each sample of a minibatch: 1 without memory."""
+        """The consecutive env steps in each training sample: 1 without an LSTM or Transformer."""
         if not self.model.has_memory:
             return 1
         length = self.collect_sequence_length
@@ -295,7 +304,10 @@ class Config:
         return self.learning.subsequence_length or next(divisors, length)
 
     def schedule(self, name: str, otherwise: object) -> Schedule:
-        """Returns the schedule in the setting `name`, or parses `otherwise` if that is unset."""
+        """Returns the `Schedule` that the setting `name` holds.
+
+        If the setting is unset, `otherwise` is used: a constant, or the text of a schedule.
+        """
         text = getattr(self.learning, name) or str(otherwise)
         return Schedule.parse(text, self.budget, name)
 

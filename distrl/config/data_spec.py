@@ -14,13 +14,13 @@ class DataSpec(NamedTuple):
     source: str | type = ACTORS
     # "on_policy", "episodes", "replay", or a subclass of `core.buffer.Buffer` or its path.
     buffer: str | type = "on_policy"
-    # Steps trained on for each step added. None means that a batch has the size of a round.
+    # Transitions sampled for each one added to the buffer. With None, a batch is one round's size.
     samples_per_step: float | None = None
-    warmup_steps: int = 0  # The steps that a replay buffer must hold before it is sampled.
+    warmup_steps: int = 0  # The transitions that a replay buffer must hold before it is sampled.
     priority_exponent: float = 0.0  # Alpha of prioritized replay. With 0, sampling is uniform.
     importance_exponent: float = 0.0  # Beta of prioritized replay, for the importance weights.
 
     @property
     def clock(self) -> ClockUnit:
-        """The count that schedules, checkpoints and plots follow. Only actors take env steps."""
+        """The unit of schedules, checkpoints and plots: env steps with actors, or train steps."""
         return "env_steps" if self.source == ACTORS else "train_steps"

@@ -14,8 +14,8 @@ class EnvConfig:
 
     env_name: str = setting(
         "HalfCheetah-v5",
-        "The environment: a gymnasium id, module:Name-v0 to import a module first, or "
-        "module:factory to call a function.",
+        "The environment: a gymnasium id, module:Name-v0 to import the module that registers the "
+        "id, or module:function for a function that creates the environment.",
         fixed=True,
     )
     env_kwargs: dict[str, Any] | None = setting(
@@ -29,14 +29,14 @@ class EnvConfig:
     )
     max_episode_steps: int | None = setting(
         None,
-        "Steps after which an episode is truncated. Unset: the environment's own time limit.",
+        "Env steps after which an episode is truncated. Unset: the environment's own time limit.",
         at_least=1,
         fixed=True,
     )
     soft_horizon: int | None = setting(
         None,
-        "Steps after which a training episode counts as truncated, although the environment is "
-        "not reset.",
+        "Env steps after which a training episode counts as truncated, although the environment "
+        "is not reset. Unset: no such limit.",
         at_least=1,
         fixed=True,
         rare=True,

@@ -23,19 +23,19 @@ class LearningConfig:
     """The base of an algorithm's settings. Each field of a subclass becomes a flag."""
 
     learning_rate: float = setting(
-        1e-3, "Initial learning rate, which decays linearly to 0 over the budget.", above=0
+        1e-3, "Initial learning rate, which decays linearly to 0 over the run.", above=0
     )
     learning_rate_schedule: str | None = setting(
         None,
-        "Replaces --learning_rate with a schedule over the run's steps, such as '3e-4 * "
-        "warmup(1e4)'.",
+        "Replaces --learning_rate with a schedule over env steps, such as '3e-4 * warmup(1e4)'. "
+        "Syntax: docs/networks.md#schedules.",
         replaces="learning_rate",
     )
     optimizer: str = setting("adam", f"The optimizer: {', '.join(_OPTIMIZERS)}.", **OPTIMIZER)
     minibatch_size: int | None = setting(
         256,
-        "Env steps of data in each train step (one gradient step). With none, a train step uses "
-        "the whole batch.",
+        "Env steps of data in each train step (one gradient step). --minibatch_size=none uses "
+        "the whole batch in each train step.",
         at_least=1,
     )
     discount_factor: float = setting(0.99, "Discount (gamma) of future rewards.", **FRACTION)
@@ -44,7 +44,8 @@ class LearningConfig:
     )
     normalize_rewards: bool = setting(
         True,
-        "Divide rewards by their root mean square, so that their units do not matter.",
+        "Divide rewards by the root mean square of the nonzero rewards, so that their units do "
+        "not matter.",
         fixed=True,
         rare=True,
         inherited=True,
@@ -58,7 +59,7 @@ class LearningConfig:
         return DataSpec()
 
     def check(self, config: "Config", given: dict[str, Any]) -> None:
-        """Raises `FatalError` for flags in `given` that conflict, or that would do nothing."""
+        """Raises `FatalError` if the user's flags, `given`, conflict or would do nothing."""
         for name, need in (*self.idle_settings(config), *config.model.idle_settings()):
             if given.get(name) is not None:
                 raise FatalError(f"--{name} does nothing without {need}.")
@@ -94,12 +95,12 @@ class LearningConfig:
 
     @property
     def subsequence_length(self) -> int | None:
-        """The steps that a recurrent network is trained through, or None for the default."""
+        """The env steps that a recurrent network is trained through, or None for the default."""
         return None
 
     @property
     def scales_rewards(self) -> bool:
-        """Whether the algorithm divides rewards by their usual size."""
+        """Whether the algorithm divides rewards by the root mean square of the nonzero ones."""
         return self.normalize_rewards
 
     @property

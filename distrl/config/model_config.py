@@ -25,13 +25,14 @@ class ModelConfig:
     )
     actor_fc_layers: tuple[int, ...] | None = setting(
         None,
-        "Widths of the policy network's own hidden layers. Unset: 64,64, or no layers after a CNN.",
+        "Widths of the hidden layers that only the policy network uses, such as 128,128. Unset: "
+        "64,64. With image observations the default is a CNN and no further layers.",
         **_WIDTH,
     )
     value_fc_layers: tuple[int, ...] | None = setting(
         None,
-        "Widths of the value or Q network's own hidden layers. Unset: 64,64, or usually no "
-        "layers after a CNN.",
+        "Widths of the hidden layers that only the value or Q network uses. Unset: 64,64. With "
+        "image observations the default is usually a CNN and no further layers.",
         **_WIDTH,
     )
     shared_fc_layers: tuple[int, ...] = setting(
@@ -54,7 +55,8 @@ class ModelConfig:
     )
     share_torso: bool = setting(
         True,
-        "Use one CNN or --torso for both the policy and the value network, and not one each.",
+        "Share one feature extractor (the CNN or --torso) between the policy and value networks. "
+        "If off, each network has a separate one.",
         **_RARE,
     )
     frame_stack: int | None = setting(
@@ -67,8 +69,8 @@ class ModelConfig:
     )
     observation_cutoff: int | None = setting(
         None,
-        "Show the networks only the first N numbers of each observation, which must be a single "
-        "Box.",
+        "Show the networks only this many numbers from the start of each observation. The "
+        "observation space must be a single Box. Unset: all of them.",
         at_least=1,
         **_RARE,
     )
@@ -97,8 +99,8 @@ class ModelConfig:
     )
     initializer: str = setting(
         "orthogonal",
-        f"Initial weights: {', '.join(INITIALIZERS)}, or FILE.npy for "
-        "kernels of that array's shape.",
+        f"How weights are initialized: {', '.join(INITIALIZERS)}, or FILE.npy to copy that array "
+        "into each weight matrix of the same shape.",
         **_RARE,
     )
     warmstart_path: str | None = setting(

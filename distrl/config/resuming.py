@@ -8,7 +8,11 @@ class SettingIsFixed(FatalError):
 
 
 def require_unchanged(trained_with: dict[str, str], wanted: dict[str, str]) -> None:
-    """Raises `SettingIsFixed` if a setting is in both dicts with different values."""
+    """Raises `SettingIsFixed` if a setting is in both dicts with different values.
+
+    Both are like `Config.fixed_settings()`: `trained_with` is the saved run's, and `wanted` is the
+    resumed run's.
+    """
     for name, value in wanted.items():
         if trained_with.get(name, value) != value:
             raise SettingIsFixed(

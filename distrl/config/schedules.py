@@ -29,7 +29,7 @@ class Schedule:
     def parse(cls, text: str, budget: int, flag: str = "") -> Self:
         """Returns the schedule that `text` describes, or raises a `FatalError` that names `flag`.
 
-        `linear(FROM, TO)` reaches TO when the clock reads `budget` steps.
+        `budget` is the length of the run in clock steps, at which `linear(FROM, TO)` reaches TO.
         """
         factors = []
         for factor in text.split("*"):

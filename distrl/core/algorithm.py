@@ -23,15 +23,16 @@ type Loss = tuple[tf.Tensor, Tensors]  # A scalar loss, and scalar metrics by na
 class Objective(NamedTuple):
     """A loss and the optimizer that minimizes it. The optimizer holds the variables to train."""
 
-    # Takes a minibatch and the scheduled values. The loss and its metrics are means over the
-    # samples, so that averaging over replicas gives the same update as one replica would make.
+    # Takes a minibatch of `Algorithm.samples` and each schedule's current value, by name. The loss
+    # and its metrics must be means over the samples, so that averaging over replicas gives the same
+    # update as one replica would make.
     loss: Callable[[Any, Tensors], Loss]
     optimizer: Optimizer
-    # Goes before the metric names `loss` and `gradient_norm`. If there is a schedule named
+    # A prefix for the metric names `loss` and `gradient_norm`. If there is a schedule named
     # prefix + "learning_rate", the optimizer follows that one.
     prefix: str = ""
     period: int = 1  # The objective is trained once in every `period` train steps.
-    epochs: int | None = None  # It is trained in only this many first epochs. None means all.
+    epochs: int | None = None  # It is trained only in an update's first `epochs`. None means all.
     after_step: Callable[[], None] = lambda: None  # Runs after each step of the optimizer.
 
 
@@ -61,7 +62,7 @@ class Algorithm(abc.ABC):
         return [*self.network_variables, *(v for each in optimizers for v in each.variables)]
 
     def empty_round(self, spaces: Spaces, num_envs: int | None = None) -> SequenceBatch:
-        """Returns zeros with the shapes and types of a round, or of `num_envs` columns of it."""
+        """Returns a batch of zeros shaped like a round, of `num_envs` environments if given."""
         length, count = self.config.collect_sequence_length, num_envs or self.config.num_envs
         return empty_sequence(spaces, self.policy.state_spec, length, count)
 
@@ -70,18 +71,19 @@ class Algorithm(abc.ABC):
     ) -> Optimizer:
         """Returns an optimizer for the trainable variables in `targets`.
 
-        `kind` defaults to --optimizer. `prefix` keeps the names of its variables unique.
+        `kind` is an optimizer's name, and defaults to --optimizer. `prefix` goes before the names
+        of the optimizer's own variables, to keep them apart from another optimizer's.
         """
         kind = kind or self.config.learning.optimizer
         trainable = list(filter(is_trained, targets))
         return OPTIMIZERS[kind](prefix + kind, trainable, self.config.learning.gradient_clipping)
 
     def scheduled(self, clock: int) -> dict[str, float]:
-        """Returns the value of each schedule when the run's clock reads `clock` steps."""
+        """Returns each schedule's value, by name, at step `clock` (see `TrainState.clock`)."""
         return {name: schedule(clock) for name, schedule in self.schedules.items()}
 
     def exploration(self, env_steps: int, shard: int) -> Exploration:
-        """Returns how much `shard` explores in the round that starts after `env_steps` steps."""
+        """Returns how much shard number `shard` explores, once the run has taken `env_steps`."""
         return Exploration()
 
     @abc.abstractmethod
@@ -96,7 +98,8 @@ class Algorithm(abc.ABC):
         """Returns one epoch's samples, as any structure of tensors [N, ...].
 
         The learner shuffles them and splits them into minibatches along the first axis. Any noise
-        that a loss needs must be drawn here, from `seed` [2].
+        that a loss needs must be drawn here, from the stateless random seed `seed` [2].
+        `prepared` is the first result of `prepare`.
         """
 
     def finish(self, prepared: Any) -> Tensors:

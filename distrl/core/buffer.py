@@ -11,7 +11,8 @@ from distrl.core.sequence_batch import SequenceBatch
 from distrl.core.source import Collected
 from distrl.core.train_state import TrainState
 
-# Chunks of rows [N, bytes], each after the number of its first row. See `core.row_layout`.
+# A row is one environment's sequence as bytes: see `core.row_layout`. Each pair holds the number of
+# a row, counted from the start of the run, and N consecutive rows [N, bytes] that begin with it.
 type StoredRows = Iterable[tuple[int, np.ndarray]]
 
 
@@ -19,13 +20,13 @@ class Buffer(abc.ABC):
     """In each iteration the learner calls `add` once, and then trains on each of `batches`."""
 
     def __init__(self, algorithm: Algorithm, task: Task) -> None:
-        """`task` has the spaces, and can make environments."""
+        """`algorithm` has the settings. `task` has the spaces, and can make environments."""
         self.config, self.round_example = algorithm.config, algorithm.empty_round(task.spaces)
         self.example = self.round_example  # Zeros with the shapes and types of a batch.
 
     @abc.abstractmethod
     def add(self, data: Collected, iteration: int) -> None:
-        """Adds the round that follows `iteration` finished iterations."""
+        """Adds `data`, the round of iteration number `iteration`, which counts from 0."""
 
     @abc.abstractmethod
     def batches(self, iteration: int) -> Iterator[SequenceBatch]:
@@ -37,7 +38,7 @@ class Buffer(abc.ABC):
     def take_new_rows(self) -> np.ndarray | None:
         """Returns the rows [N, bytes] that were added since the last call, to be kept on disk.
 
-        `restore` gets back the newest --replay_capacity steps of them, numbered from the start.
+        On a resume, `restore` receives the newest of these rows, up to --replay_capacity env steps.
         """
         return None
 
@@ -46,7 +47,7 @@ class Buffer(abc.ABC):
         return {}
 
     def save(self) -> Arrays:
-        """Returns what a checkpoint must hold beside the rows. The arrays must not change."""
+        """Returns named arrays to checkpoint, apart from the rows. Never modify them afterwards."""
         return {}
 
     def restore(self, state: TrainState, rows: StoredRows) -> TrainState:

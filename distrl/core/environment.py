@@ -31,7 +31,7 @@ class Environments(Protocol):
     """B environments that step together. Each is reset after any step that ends its episode."""
 
     def reset(self, ids: np.ndarray, rng: np.random.Generator, reseed: bool = False) -> Leaves:
-        """Starts new episodes in the environments `ids`, and returns their first observations.
+        """Resets the environments at the indices `ids`, and returns their first observations.
 
         Environments that have their own random generators use `rng` only if `reseed` is true, to
         seed those generators. In that case `ids` holds all B environments.
@@ -41,7 +41,7 @@ class Environments(Protocol):
         """Applies `action`, each leaf [B, ...], which is within the action space."""
 
     def save(self) -> Arrays:
-        """Returns what `restore` needs in another process, or {} if that cannot be saved."""
+        """Returns the environments' state as named arrays, or {} if it cannot be saved."""
 
     def restore(self, state: Arrays) -> list[str] | None:
         """Restores what `save` returned. Returns any reasons why the resume may not be exact."""
@@ -63,8 +63,8 @@ class Task:
     name: str
     spaces: Spaces
     simulator: str  # Describes what steps the environments, for display.
-    # Takes the environments' indices in the run, and a function to call after each piece of work
-    # so that the watchdog sees no hang.
+    # Creates a batch of environments. It takes their indices in the run, and a function that it
+    # must call whenever it makes progress, so that slow work is not mistaken for a hang.
     make: Callable[[range, Callable[[], None]], Environments]
     max_episode_steps: int | None = None  # The time limit. `EnvRunner` enforces it.
     soft_horizon: int | None = None  # Steps after which `EnvRunner` truncates without a reset.

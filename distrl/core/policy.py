@@ -7,9 +7,8 @@ import tensorflow as tf
 
 from distrl.core.environment import Arrays
 
-type State = tuple[
-    tf.Tensor, ...
-]  # A policy's memory, each part [B, ...]. Zero at an episode's start.
+# A policy's memory, each part [B, ...]. It is zero at an episode's start.
+type State = tuple[tf.Tensor, ...]
 
 
 class Exploration(NamedTuple):
@@ -43,14 +42,20 @@ class Policy(Protocol):
         """The indices of the `Spaces.inputs` that are normalized with running statistics."""
 
     def noise(self, seed: tf.Tensor, shape: list[int | tf.Tensor], exploration: Exploration) -> Any:
-        """Returns exploration noise from `seed` [2], as any structure of tensors [*shape, ...]."""
+        """Returns exploration noise for `step`, as any structure of tensors [*shape, ...].
+
+        `seed` [2] is a stateless random seed, and `shape` gives the leading axes, such as [T, B].
+        """
 
     def step(self, observation: tuple[tf.Tensor, ...], state: State, noise: Any) -> PolicyStep:
-        """Acts on the raw values of `Spaces.inputs`, each [B, ...]."""
+        """Chooses an action for each of B environments, using one step's `noise`.
+
+        `observation` has a tensor [B, ...] for each of `Spaces.inputs`, not yet normalized.
+        """
 
 
 def cleared(state: State, ended: tf.Tensor) -> State:
-    """Returns `state` with zeros for the environments whose episode has just `ended` [B]."""
+    """Returns `state` with zeros for the environments where the boolean `ended` [B] is true."""
     return tuple(
         tf.where(tf.reshape(ended, [-1] + [1] * (part.shape.rank - 1)), tf.zeros_like(part), part)
         for part in state

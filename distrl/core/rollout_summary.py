@@ -16,7 +16,9 @@ class RolloutSummary(NamedTuple):
     """
 
     state: Arrays  # What the next round starts from. Empty if the environments cannot be saved.
-    episodes: np.ndarray  # [N, 4]: each episode's last step, return, length and environment.
+    # [N, 4]: the index in the round of each episode's last step, its return, its length in env
+    # steps, and the index of its environment.
+    episodes: np.ndarray
     final_info: Arrays  # Each [N]: the `info` entries at each episode's end, or NaN if absent.
     info: Arrays  # Each [2]: an entry's sum over the round, and how many steps had it.
     continued: bool  # False if the round began with new episodes.

@@ -45,6 +45,7 @@ def convert(rows: np.ndarray, layout: np.ndarray | None, example: SequenceBatch)
 
     A column that the rows lack takes the values of the first environment in `example`. Raises
     `ValueError` if a column has another type or shape, or if the rows do not fit their layout.
+    `layout` is from `describe`, or None for rows that an early release stored without one.
     """
     wanted = _columns(example)
     if layout is None:

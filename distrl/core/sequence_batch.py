@@ -81,7 +81,10 @@ class SequenceBatch(NamedTuple):
 def empty_sequence(
     spaces: Spaces, state_spec: Iterable[Any], length: int, num_envs: int
 ) -> SequenceBatch:
-    """Returns a batch of zeros [length, num_envs, ...], which also describes shapes and dtypes."""
+    """Returns a batch of zeros [length, num_envs, ...], which also describes shapes and dtypes.
+
+    `state_spec` is the policy's `Policy.state_spec`.
+    """
 
     def zeros(shape: Iterable[int] = (), dtype: Any = np.float32, steps: int = length) -> Any:
         return np.zeros((steps, num_envs, *shape), dtype)

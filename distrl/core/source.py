@@ -17,7 +17,7 @@ class Collected(NamedTuple):
     sequences: SequenceBatch  # [collect_sequence_length, num_envs, ...]
     env_steps: int = 0  # The steps of real environments that the round took.
     rollouts: tuple[RolloutSummary, ...] = ()  # One for each shard, in order.
-    # Statistics of the observations, in parts. If there are none, the learner computes them.
+    # Statistics of the observations, such as one per shard. If empty, the learner computes them.
     observations: tuple[Moments, ...] = ()
     actors: tuple[str, ...] = ()  # The name of the actor that collected each shard.
     unrepeatable: tuple[str, ...] = ()  # Reasons why the round may not be exactly repeatable.
@@ -37,13 +37,13 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def next(self, state: TrainState) -> Collected:
-        """Returns the round that follows `state.iteration` finished ones, waiting if it must."""
+        """Returns round number `state.iteration`, counted from 0, and waits for it if need be."""
 
     def publish(self, state: TrainState) -> None:  # noqa: B027 - Optional.
         """Receives the new weights, in `state.policy`, after each iteration."""
 
     def save(self) -> Arrays:
-        """Returns what a checkpoint must hold for the next round. The arrays must not change."""
+        """Returns named arrays to checkpoint for the next round. Never modify them afterwards."""
         return {}
 
     def restore(self, saved: Arrays) -> None:  # noqa: B027 - Optional.

@@ -1,6 +1,7 @@
 """Observation and action spaces, as plain data.
 
-Inside distrl a nested value is a flat tuple of arrays, its *leaves*, and an action is one vector.
+A *leaf* is one array of a nested observation or action, or the space of that array. Inside distrl
+an observation is a flat tuple of its leaves, and an action is one vector of A numbers.
 """
 
 import ast
@@ -34,7 +35,7 @@ class Reading(NamedTuple):
     image_axes: tuple[int, ...] | None = None
 
 
-type Readings = dict[str, Reading]  # By the leaves' `names`.
+type Readings = dict[str, Reading]  # By leaf name, from `Space.names`.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -49,12 +50,15 @@ class Leaf:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The shape of one value, without a batch axis."""
+        """The shape of this leaf's array for one environment at one step."""
         return self.low.shape
 
     @property
     def size(self) -> int:
-        """The number of elements in one value."""
+        """The number of elements in an array of `shape`.
+
+        A discrete choice counts as one element, however many options it has.
+        """
         return self.low.size
 
     @property
@@ -107,14 +111,15 @@ class Box(Leaf):
 
     @property
     def bounded(self) -> np.ndarray:
-        """Flags for the elements whose bounds give a scale. Very wide bounds count as infinite."""
+        """A boolean array of `shape`: whether each element's bounds are less than 1e6 apart."""
         return self.high / 2 - self.low / 2 < _WIDEST_RANGE / 2
 
     @property
     def scale(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each element's centre and half its range, as float32.
+        """Two float32 arrays of `shape`: each element's centre, and half of its range.
 
-        An element with no usable range gets the allowed value nearest to 0, and 1.
+        If an element is not `bounded`, or its bounds are equal, its centre is the allowed value
+        nearest to 0 and its half range is 1.
         """
         spans, nearest_zero = self.bounded & (self.low < self.high), np.clip(0, self.low, self.high)
         low = np.where(spans, self.low, nearest_zero - 1)
@@ -134,7 +139,7 @@ class Discrete(Leaf):
 
     @property
     def options(self) -> np.ndarray:
-        """The number of options of each choice, [size]."""
+        """An integer array [size] with the number of options of each choice."""
         return np.ravel(self.high.astype(np.int64) - self.low + 1)
 
 
@@ -175,11 +180,14 @@ class Space:
 
     @classmethod
     def from_outline(cls, outline: str, leaves: Iterable[Leaf]) -> Self:
-        """Returns the space that has the structure `outline` and these leaves."""
+        """Returns the space that nests `leaves` as the text `outline` says. See `outline`."""
         return cls(_fill(ast.literal_eval(outline), iter(leaves)))
 
     def with_readings(self, root: str, readings: Readings) -> Self:
-        """Returns a copy in which each Box has the reading under its name, or else the default."""
+        """Returns a copy in which each Box has its entry in `readings`, or the default `Reading`.
+
+        The keys of `readings` are those of `names(root)`.
+        """
         leaves = (
             copy.replace(leaf, reading=readings.get(name, Reading()))
             if isinstance(leaf, Box)
@@ -204,7 +212,7 @@ class ActionSpace(Space):
 
     @functools.cached_property
     def bounds(self) -> Box:
-        """The bounds of the Box part of a flat action, [num_numbers]."""
+        """A one-dimensional Box with the bounds of the continuous numbers in a flat action."""
         boxes = [leaf for leaf in self.leaves if isinstance(leaf, Box)]
         ends = [
             (box.read(box.low), box.read(box.high)) if box.conversion else (box.low, box.high)
@@ -214,7 +222,7 @@ class ActionSpace(Space):
 
     @functools.cached_property
     def options(self) -> np.ndarray:
-        """The number of options of each discrete choice, [num_choices]."""
+        """An integer array with the number of options of each discrete choice in a flat action."""
         parts = (leaf.options for leaf in self.leaves if isinstance(leaf, Discrete))
         return _joined(parts).astype(np.int64)
 
@@ -225,7 +233,7 @@ class ActionSpace(Space):
 
     @functools.cached_property
     def columns(self) -> tuple[slice, ...]:
-        """Where each leaf lies in a flat action."""
+        """For each leaf, the slice of a flat action that holds it."""
         ends, columns = {Box: 0, Discrete: self.bounds.size}, []
         for leaf in self.leaves:
             kind = Box if isinstance(leaf, Box) else Discrete
@@ -234,7 +242,7 @@ class ActionSpace(Space):
         return tuple(columns)
 
     def for_env(self, action: np.ndarray) -> Leaves:
-        """Converts flat actions [B, A] to the nearest ones that the environment accepts."""
+        """Returns the valid actions nearest to the flat `action` [B, A], as an array per leaf."""
         leaves = []
         for leaf, columns in zip(self.leaves, self.columns, strict=True):
             part, dtype = action[:, columns].reshape(len(action), *leaf.shape), leaf.low.dtype
@@ -251,7 +259,7 @@ class ActionSpace(Space):
 
 @dataclasses.dataclass(frozen=True)
 class Spaces:
-    """An environment's observation and action spaces, and the policy's inputs that follow."""
+    """An environment's observation and action spaces, from which the policy's inputs derive."""
 
     observation: Space
     action: ActionSpace
@@ -287,7 +295,7 @@ class Spaces:
 
     @functools.cached_property
     def no_action(self) -> Leaves:
-        """The previous action at the start of an episode: zeros, and no valid discrete option."""
+        """The previous action's leaves as an episode starts: 0 for a Box, low - 1 for a choice."""
         return tuple(
             np.asarray(leaf.low.astype(np.int64) - 1, leaf.dtype)
             if isinstance(leaf, Discrete)

@@ -27,10 +27,11 @@ class TrainState:
     policies: dict[int, Arrays]  # The weights that future rounds will collect with, by version.
     shards: list[Arrays]  # Each shard's state after its last trained round; empty if it has none.
     observations: Moments  # The statistics of all observations so far.
-    # [N, 3]: the return, length and environment of each environment's last episodes, oldest first.
+    # [N, 3]: the return, length and environment index of N episodes, oldest first. They are the
+    # latest episodes of each environment.
     recent_episodes: np.ndarray
     recent_info: Arrays  # Each [N]: an `info` entry at the end of each recent episode, or NaN.
-    fixed_settings: dict[str, str]
+    fixed_settings: dict[str, str]  # From `Config.fixed_settings`.
     platform: str  # Describes the platform that the run began on.
     buffer: Arrays = dataclasses.field(default_factory=dict)  # From `Buffer.save`.
     source: Arrays = dataclasses.field(default_factory=dict)  # From `Source.save`.
@@ -54,7 +55,7 @@ class TrainState:
 
     @property
     def clock(self) -> int:
-        """The count of steps that schedules, checkpoint names and plots follow."""
+        """The env or train steps so far, which schedules, checkpoint names and plots follow."""
         return self.env_steps if self.clock_unit == "env_steps" else self.train_steps
 
     @property

@@ -27,7 +27,8 @@ class A2CConfig(ActorCriticConfig):
     )
     n_step: int = setting(
         5,
-        "Rewards summed in an n-step return before it bootstraps from a value.",
+        "With --advantage=n_step, the number of rewards that a return sums before it bootstraps "
+        "from a value estimate.",
         at_least=1,
         at_most=256,
     )
@@ -37,18 +38,21 @@ class A2CConfig(ActorCriticConfig):
     )
     value_optimizer: str | None = setting(
         None,
-        "A separate optimizer for the value network. By default the same kind as --optimizer.",
+        "Train the value network with a separate optimizer of this kind. Unset: the same kind as "
+        "--optimizer.",
         **OPTIMIZER,
     )
     value_learning_rate: float | None = setting(
         None,
-        "Initial learning rate of the value network. None uses the policy's.",
+        "Initial learning rate of the value network. --value_learning_rate=none uses the "
+        "policy's learning rate.",
         above=0,
         rare=True,
     )
     value_learning_rate_schedule: str | None = setting(
         None,
-        "Schedule that replaces --value_learning_rate.",
+        "Replaces --value_learning_rate with a schedule over env steps, such as 'linear(1e-3, "
+        "0)'. Syntax: docs/networks.md#schedules.",
         rare=True,
         replaces="value_learning_rate",
     )

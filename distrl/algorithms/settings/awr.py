@@ -16,7 +16,9 @@ class AWRConfig(ReplayConfig, ActorCriticConfig):
         1.0, "Temperature T in an action's weight, exp(advantage / T). Lower is greedier.", above=0
     )
     max_weight: float = setting(
-        20.0, "Upper limit on an action's weight, exp(advantage / T).", above=0
+        20.0,
+        "Upper limit on an action's weight in the loss, exp(advantage / awr_temperature).",
+        above=0,
     )
 
 

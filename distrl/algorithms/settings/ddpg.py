@@ -18,13 +18,15 @@ class DDPGConfig(QConfig):
 
     exploration_noise: str = setting(
         "ou",
-        "Noise added to actions: gaussian, or ou for an Ornstein-Uhlenbeck process.",
+        "Noise added to actions for exploration: gaussian, or ou for an Ornstein-Uhlenbeck "
+        "process.",
         choices=("gaussian", "ou"),
         fixed=True,
     )
     noise_schedule: str = setting(
         "linear(0.3, 0.1, 100000)",
-        "Schedule of the action noise's standard deviation, as a share of half the action range.",
+        "Standard deviation of the exploration noise, as a fraction of half the action range. It "
+        "is a schedule over env steps. Syntax: docs/networks.md#schedules.",
     )
 
 
@@ -33,17 +35,21 @@ class TD3Config(DDPGConfig):
     """The settings that `algorithms.td3.TD3` reads."""
 
     actor_update_period: int = setting(
-        2, "Critic updates for each update of the actor.", at_least=1, at_most=8
+        2,
+        "Gradient steps of the critics for each gradient step of the policy network.",
+        at_least=1,
+        at_most=8,
     )
     target_policy_noise: float = setting(
         0.2,
-        "Standard deviation of the noise on the next action in the critics' target, "
-        "as a share of half the action range.",
+        "Standard deviation of the noise added to the next action in the critics' target, as a "
+        "fraction of half the action range.",
         at_least=0,
     )
     target_policy_noise_clip: float = setting(
         0.5,
-        "Largest absolute value of the noise that --target_policy_noise adds.",
+        "Largest absolute value of the noise that --target_policy_noise adds, as a fraction of "
+        "half the action range.",
         at_least=0,
         rare=True,
     )

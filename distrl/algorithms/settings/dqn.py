@@ -29,7 +29,9 @@ class DQNConfig(QConfig):
         inherited=True,
     )
     epsilon_schedule: str = setting(
-        "linear(1, 0.02, 50000)", "Schedule of the probability of taking a random action."
+        "linear(1, 0.02, 50000)",
+        "Probability of taking a random action, as a schedule over env steps. Syntax: "
+        "docs/networks.md#schedules.",
     )
 
 
@@ -53,15 +55,15 @@ class C51Config(QRDQNConfig):
 
     min_q_value: float | None = setting(
         None,
-        "Lowest return that C51 can represent. By default -100 times the root mean square of "
-        "the nonzero rewards.",
+        "Lowest return that C51 can represent. Unset: -100 times the root mean square of the "
+        "nonzero rewards. Setting it turns reward normalization off.",
         fixed=True,
         inherited=True,
     )
     max_q_value: float | None = setting(
         None,
-        "Highest return that C51 can represent. By default 100 times the root mean square of "
-        "the nonzero rewards.",
+        "Highest return that C51 can represent. Unset: 100 times the root mean square of the "
+        "nonzero rewards. Setting it turns reward normalization off.",
         fixed=True,
         inherited=True,
     )

@@ -19,14 +19,18 @@ class ActorCriticConfig(LearningConfig):
     """The settings that `algorithms.policy_gradient.PolicyGradient` reads."""
 
     lambda_value: float = setting(
-        0.95, "Lambda of GAE and TD(lambda). Lower values trust the value network more.", **FRACTION
+        0.95,
+        "Lambda of generalized advantage estimation (GAE) and TD(lambda) returns. A lower lambda "
+        "relies more on the value network.",
+        **FRACTION,
     )
     entropy_regularization: float = setting(
         0.002, "Weight of the entropy bonus in the loss.", at_least=0
     )
     entropy_schedule: str | None = setting(
         None,
-        "Schedule that replaces --entropy_regularization.",
+        "Replaces --entropy_regularization with a schedule over env steps, such as 'linear(0.01, "
+        "0)'. Syntax: docs/networks.md#schedules.",
         rare=True,
         replaces="entropy_regularization",
     )
@@ -38,16 +42,16 @@ class ActorCriticConfig(LearningConfig):
     )
     initial_action_std: float | None = setting(
         None,
-        "Initial standard deviation of continuous actions, as a share of half their range. "
-        "None is 1.1 / sqrt(action dimensions).",
+        "Initial standard deviation of continuous actions, as a fraction of half their range. "
+        "Unset: 1.1 / sqrt(number of action dimensions).",
         above=0,
         fixed=True,
         rare=True,
     )
     train_sequence_length: int | None = setting(
         None,
-        "Steps that gradients flow back through in an LSTM or Transformer. "
-        f"By default about {USUAL_TRAIN_LENGTH}.",
+        "Env steps that gradients flow back through in an LSTM or Transformer. Must divide "
+        f"--collect_sequence_length. Unset: about {USUAL_TRAIN_LENGTH}.",
         at_least=1,
         rare=True,
     )

@@ -16,7 +16,7 @@ from distrl.config.settings import setting
 class PPOConfig(ActorCriticConfig):
     """The settings that `algorithms.ppo.PPO` reads."""
 
-    num_epochs: int = setting(5, "Passes that an update makes over each batch.", at_least=1)
+    num_epochs: int = setting(5, "Passes over each batch of collected data.", at_least=1)
     importance_ratio_clipping: float = setting(
         0.2,
         "PPO's epsilon: the probability ratio is clipped to 1 ± epsilon. 0 turns clipping off.",
@@ -24,47 +24,61 @@ class PPOConfig(ActorCriticConfig):
     )
     clip_schedule: str | None = setting(
         None,
-        "Schedule that replaces --importance_ratio_clipping.",
+        "Replaces --importance_ratio_clipping with a schedule over env steps, such as "
+        "'linear(0.2, 0.1)'. Syntax: docs/networks.md#schedules.",
         rare=True,
         replaces="importance_ratio_clipping",
     )
     discount_schedule: str | None = setting(
-        None, "Schedule that replaces --discount_factor.", rare=True, replaces="discount_factor"
+        None,
+        "Replaces --discount_factor with a schedule over env steps, such as 'linear(0.99, "
+        "0.995)'. Syntax: docs/networks.md#schedules.",
+        rare=True,
+        replaces="discount_factor",
     )
     target_kl: float | None = setting(
         None,
-        "Adapt the learning rate to keep each update's KL divergence near this value.",
+        "Adapt the learning rate to keep the KL divergence between the old and the updated "
+        "policy near this value. Unset: no adaptation.",
         above=0,
         fixed=True,
         rare=True,
     )
     recompute_advantages: bool | None = setting(
         None,
-        "Estimate advantages again before every epoch. By default on, except with images.",
+        "Estimate advantages again before every epoch. Unset: on, except with image observations.",
         rare=True,
     )
     advantage_floor: float = setting(
         0.1,
-        "Smallest divisor in normalizing advantages, in standard deviations of returns. "
-        "Keeps tiny advantages small. 0 is off.",
+        "Normalize advantages by at least this many standard deviations of the returns, so that "
+        "tiny advantages stay small. 0 turns the floor off.",
         at_least=0,
         rare=True,
     )
     use_gae: bool = setting(
-        True, "Estimate advantages by GAE. If off, they are the return minus the value.", rare=True
+        True,
+        "Use generalized advantage estimation (GAE). If off, an advantage is the discounted "
+        "return minus the value estimate.",
+        rare=True,
     )
     use_td_lambda_return: bool = setting(
-        True, "Fit values to TD(lambda) returns, not to plain discounted returns.", rare=True
+        True,
+        "Fit the value network to TD(lambda) returns. If off, it is fitted to plain discounted "
+        "returns.",
+        rare=True,
     )
     value_lambda: float | None = setting(
         None,
-        "Lambda of the value network's targets. By default --lambda_value.",
+        "Lambda of the TD(lambda) returns that the value network is fitted to. Unset: "
+        "--lambda_value.",
         **FRACTION,
         rare=True,
     )
     value_clipping: float | None = setting(
         None,
-        "How far an update may move a value, in standard deviations of returns. 0 is no limit.",
+        "Clip the value loss once a value estimate is this far from the old estimate, in standard "
+        "deviations of the returns. Unset or 0: no clipping.",
         at_least=0,
         rare=True,
     )
@@ -87,7 +101,8 @@ class DDPPOConfig(PPOConfig):
 
     num_learners: int = setting(
         2,
-        "Learner processes. Each trains on its own shards, and they average their gradients.",
+        "Number of learner processes. Each trains on the data of its share of the environments, "
+        "and they average their gradients.",
         at_least=1,
         at_most=64,
     )

@@ -118,7 +118,7 @@ PRESETS = {
 
 
 def tuned_for(env_name: str) -> str | None:
-    """Returns the name of the preset tuned for a task, or None. No version means v5."""
+    """Returns the name of the preset tuned for a task, or None. `Hopper` means `Hopper-v5`."""
     return _name_for(env_name) if _BY_TASK.keys() & {env_name, f"{env_name}-v5"} else None
 
 

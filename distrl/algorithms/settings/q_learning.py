@@ -41,26 +41,28 @@ class QConfig(ReplayConfig):
 
     n_step: int = setting(
         3,
-        "Rewards summed in an n-step return before it bootstraps from a value.",
+        "Number of rewards that a return sums before it bootstraps from a value estimate.",
         at_least=1,
         at_most=256,
     )
     target_update_tau: float = setting(
         0.005,
-        "Share of the way that a target network moves toward the online network at each update.",
+        "Fraction of the way that a target network moves toward the online network each time the "
+        "target is updated.",
         above=0,
         at_most=1,
     )
     target_update_period: int = setting(
         1,
-        "Train steps (in TD3, actor steps) between target network updates. "
-        "Above 1, --target_update_tau defaults to 1: a copy.",
+        "Train steps between target network updates (DDPG and TD3 count the policy's steps). "
+        "Above 1, --target_update_tau defaults to 1, which copies the network.",
         at_least=1,
         rare=True,
     )
     priority_exponent: float = setting(
         0.0,
-        "Alpha of prioritized replay: sample by |TD error| to this power. 0 is uniform.",
+        "Alpha of prioritized replay: sequences are sampled in proportion to their mean |TD "
+        "error| to this power. 0 samples uniformly.",
         **FRACTION,
         fixed=True,
     )

@@ -26,13 +26,13 @@ class ReplayConfig(LearningConfig):
 
     learning_rate: float = setting(1e-3, "Learning rate of all the optimizers.", above=0)
     samples_per_insert: float = setting(
-        32.0, "Replay ratio: steps trained on for each env step collected.", above=0
+        32.0, "Replay ratio: transitions sampled for training for each env step collected.", above=0
     )
     initial_collect_steps: int = setting(
         1_000, "Env steps to collect before training starts.", at_least=0
     )
     decay_learning_rate: bool = setting(
-        False, "Lower the learning rate linearly to 0 over the budget.", rare=True
+        False, "Lower the learning rate linearly to 0 by the end of the run.", rare=True
     )
 
     def data(self) -> DataSpec:

@@ -23,11 +23,14 @@ class SACConfig(QConfig):
     )
     target_entropy: float | None = setting(
         None,
-        "Policy entropy, in nats, that SAC tunes its temperature to reach. "
-        "By default minus the number of action dimensions.",
+        "Policy entropy, in nats, that SAC tunes its temperature to reach. Unset: minus the "
+        "number of action dimensions.",
     )
     actor_update_period: int = setting(
-        1, "Critic updates for each update of the actor.", at_least=1, at_most=8
+        1,
+        "Gradient steps of the critics for each gradient step of the policy network.",
+        at_least=1,
+        at_most=8,
     )
 
     @property
