@@ -136,7 +136,8 @@ class Running:
 class Commands:
     SMALL = ("--num_envs=8", "--envs_per_shard=2", "--collect_sequence_length=16")
     SMALL += ("--minibatch_size=32", "--num_epochs=2", "--eval_episodes=2")  # 8 train steps each.
-    HOPPER = (*SMALL, "--env_name=Hopper-v5", "--num_iterations=150", "--eval_interval=400")
+    HOPPER = (*SMALL, "--env_name=Hopper-v5", "--num_iterations=60", "--eval_interval=160")
+    SMALL += ("--optimizer=adam",)  # It compiles sooner than SOAP, the default that HOPPER keeps.
 
     def __init__(self, folder):
         self.folder, self.root = folder, folder / "run"

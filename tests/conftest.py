@@ -6,6 +6,7 @@ import pytest
 
 from distrl.launch import runtime
 from experiments.soak import hosts
+from tests import forking
 from tests.commands import Commands
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -17,6 +18,12 @@ hypothesis.settings.register_profile(
     "quick", derandomize=True, max_examples=30, deadline=None, database=None
 )
 hypothesis.settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"distrl", "finished_run", "network"} & set(item.fixturenames):
+            item.add_marker("slow")
 
 
 def pytest_collection_finish():
@@ -35,6 +42,7 @@ def compilation_cache(tmp_path_factory):
     os.environ["TF_XLA_FLAGS"] = (
         f"--tf_xla_persistent_cache_directory={tmp_path_factory.mktemp('xla')}"
     )
+    forking.start_server()
 
 
 @pytest.fixture

@@ -172,7 +172,7 @@ def distrl(role, *arguments):
         _preempt()
     elif event == "vanish":
         os.kill(os.getppid(), signal.SIGKILL)  # The keeper, as in a reboot.
-    elif event == "finish" and (actors := _next("wait for actors")):
+    elif role == "train" and event == "finish" and (actors := _next("wait for actors")):
         deadline = time.monotonic() + _HANG_SECS
         while time.monotonic() < deadline:
             if _cloud("calls.jsonl").read_text().count('"program": "actor"') >= actors:

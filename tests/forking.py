@@ -5,6 +5,7 @@ imports, which would otherwise take about half of the tests' time.
 """
 
 import multiprocessing
+import multiprocessing.forkserver
 import os
 import runpy
 import subprocess
@@ -12,6 +13,11 @@ import sys
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["tests.preloaded"])
+
+
+def start_server():
+    """Call it before any test can change the environment, which the server would keep."""
+    multiprocessing.forkserver.ensure_running()
 
 
 class Forked:
@@ -45,6 +51,7 @@ class Forked:
 
 
 def _run(arguments, out, err, folder, environment, told):
+    assert "tests.preloaded" in sys.modules
     os.setsid()
     os.chdir(folder)
     for descriptor, path in ((1, out), (2, err)):

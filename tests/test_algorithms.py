@@ -18,6 +18,7 @@ from distrl.core.policy import NamedVariables
 from distrl.errors import FatalError
 from distrl.export import saved
 from distrl.export.exporter import Exporter
+from distrl.learner import update
 from distrl.learner.update import Update
 from distrl.storage import checkpoints
 from distrl.storage.files import LocalFolder
@@ -50,6 +51,7 @@ def small(name, delay=0, **settings):
     return {setting: value for setting, value in wanted.items() if setting in known}
 
 
+@pytest.mark.slow
 @every_algorithm
 def test_it_learns_a_small_task_and_its_export_acts_as_it_does(name, tmp_path):
     with Run(CUE, **small(name)) as run:
@@ -62,6 +64,7 @@ def test_it_learns_a_small_task_and_its_export_acts_as_it_does(name, tmp_path):
     np.testing.assert_allclose(action, spaces.action.for_env(batch.action[0])[0], atol=1e-5)
 
 
+@pytest.mark.slow
 @every_algorithm
 def test_it_bootstraps_at_time_limits_and_a_checkpoint_holds_all_its_state(name, tmp_path):
     """A reward of 1 for ever is worth 5 at this discount. The two steps of an episode give 1.8."""
@@ -116,6 +119,8 @@ def report_two_replicas(names):
 
     mirrored = resolve.from_dict({"strategy": "mirrored", "num_replicas": 2})
     strategy = open_devices(contextlib.ExitStack(), mirrored).strategy
+    # Compiling for each replica is slow, and `test_ppo.py` checks that it changes nothing.
+    update._is_faster_without_xla = lambda _: True
     gaps = {}
     for name in names:
         weights = []
@@ -131,6 +136,7 @@ def report_two_replicas(names):
 
 
 # One algorithm for each loss. The others differ from these only in their data or exploration.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "names",
     [["ppo", "a2c", "impala"], ["awr", "sampling_awr", "dqn", "c51", "qrdqn"], ["td3", "sac"]],
@@ -143,6 +149,7 @@ def test_two_replicas_make_the_same_update_as_one(names):
     assert json.loads(run.stdout) == pytest.approx(dict.fromkeys(names, 0), abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
@@ -180,6 +187,7 @@ def test_policy_and_value_can_each_have_an_optimizer_a_schedule_and_a_number_of_
     assert metrics["value_learning_rate"] == 0 < metrics["learning_rate"]
 
 
+@pytest.mark.slow
 def test_the_actor_of_td3_waits_for_two_critic_steps():
     with Run(CUE, **small("td3", initial_collect_steps=0, samples_per_insert=1)) as run:
         run.iterate()
@@ -187,6 +195,7 @@ def test_the_actor_of_td3_waits_for_two_critic_steps():
     assert decays == pytest.approx([0.9**4, 0.9**2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sizes",
     [
@@ -239,6 +248,7 @@ def test_each_shard_of_apex_explores_by_its_own_amount():
         assert amounts == pytest.approx([0.4, 0.016191, 0.000655], abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("noise", "correlation"), [("gaussian", 0), ("ou", 0.85)])
 def test_actions_are_uniform_at_first_and_then_noisy(noise, correlation):
     settings = small(

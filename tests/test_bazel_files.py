@@ -1,6 +1,7 @@
 """The BUILD files agree with the imports. They are read as Python, so Bazel is not needed."""
 
 import ast
+import functools
 import re
 import sys
 from pathlib import Path
@@ -36,6 +37,7 @@ def imported_modules(file):
     yield from re.findall(r'\b(?:runtime\.run|load)\(\s*"([\w.]+)"', file.read_text())
 
 
+@functools.cache
 def needed_labels(layer):
     labels = {"//distrl:init", *INDIRECT.get(layer, [])}
     for file in (PACKAGE / layer).rglob("*.py"):

@@ -92,7 +92,7 @@ def test_a_good_robot_passes(check):
 
 
 def test_checking_needs_no_tensorflow():
-    code = "import sys, distrl.launch.check; assert 'tensorflow' not in sys.modules"
+    code = "import sys, distrl.commands.check; assert 'tensorflow' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], cwd=REPOSITORY, check=True)
 
 

@@ -34,6 +34,7 @@ class Unpooled(PPO):
         return super().prepare(batch)
 
 
+@pytest.mark.slow
 def test_on_whole_batches_the_group_makes_the_updates_of_ppo(tmp_path):
     flags = (*HOPPER, "--minibatch_size=None", "--nonormalize_advantages", "--target_kl=0.01")
     flags += ("--preset=none", "--optimizer=adam")  # Rounding can turn SOAP's bases.

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from tensorflow.core.protobuf import saved_model_pb2
 
+from distrl.algorithms import resolve
 from distrl.cluster import protocol
-from distrl.config.config import Config
 from distrl.config.env_config import EnvConfig
 from distrl.core import packing
 from distrl.core.policy import NamedVariables
@@ -39,7 +39,7 @@ def folder(tmp_path):
 @pytest.fixture
 def review(folder):
     """Exports a policy that always makes the given choice, and returns nothing."""
-    config, task = Config(), loading.load(EnvConfig("tests.sample_envs:Choice-v0"))
+    config, task = resolve.from_dict({}), loading.load(EnvConfig("tests.sample_envs:Choice-v0"))
     algorithm = building.build(config, task)
     evaluator = Evaluator(task, algorithm, folder, Watchdog("Choice", 60))
     weights = NamedVariables(algorithm.policy.variables).read()

@@ -2,7 +2,11 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.commands import DEADLINE_SECS, REPOSITORY
+
+pytestmark = pytest.mark.slow
 
 
 def example(name, *arguments, stdin=""):

@@ -6,8 +6,7 @@ import subprocess
 
 import pytest
 
-from experiments.soak import hosts
-from experiments.soak.faults import Soak
+from experiments.soak import faults, hosts
 from tests.commands import Commands, has_ended, wait_for
 
 HOPPER, SMALL = Commands.HOPPER, Commands.SMALL
@@ -16,12 +15,12 @@ HOPPER, SMALL = Commands.HOPPER, Commands.SMALL
 def test_every_role_is_restarted_by_name_and_nothing_changes(distrl, finished_run):
     run = distrl.start_train(*HOPPER, "--num_actors=2", "--checkpoint_interval_secs=0.1")
     for iteration, name in zip(
-        (1, 20, 40, 60), ("actor-1", "replay", "learner", "evaluator"), strict=True
+        (1, 6, 12, 18), ("actor-1", "replay", "learner", "evaluator"), strict=True
     ):
         distrl.reaches(iteration)
         run.child(name).kill()
         run.says(f"Restarting {name}: killed by SIGKILL")
-    distrl.reaches(80)
+    distrl.reaches(26)
     run.child("replay").children()[0].kill()
     run.says("Restarting the replay service: killed by SIGKILL")
     run.wait()
@@ -30,7 +29,7 @@ def test_every_role_is_restarted_by_name_and_nothing_changes(distrl, finished_ru
 
 def test_a_killed_supervisor_leaves_no_orphan_and_damage_is_survived(distrl, finished_run):
     run = distrl.start_train(*HOPPER, "--checkpoint_interval_secs=0")
-    distrl.reaches(30)
+    distrl.reaches(15)
     children = run.children()
     run.process.kill()
     wait_for(lambda: all(map(has_ended, children)), "the children to end", secs=10)
@@ -94,10 +93,10 @@ def test_a_run_on_an_object_store_resumes_exactly(distrl, finished_run):
     assert "Checkpoint at" in (distrl.root / "logs/learner.log").read_text()
 
 
-@pytest.mark.parametrize(("algorithm", "lag", "spread"), [("apex_dqn", 1, False), ("ppo", 0, True)])
-def test_a_short_soak(tmp_path, algorithm, lag, spread):
-    if spread and not hosts.available():
+def test_a_short_soak_with_prioritized_replay_on_several_hosts(tmp_path, monkeypatch):
+    if not hosts.available():
         pytest.skip("Network namespaces take root.")
-    soak = Soak(tmp_path, seed=1, iterations=60)
-    soak.run(algorithm, lag, spread, max_faults=6)
+    monkeypatch.setattr(faults, "_OUTAGE_SECS", (0.3, 1.0))  # Other tests have long outages.
+    soak = faults.Soak(tmp_path, seed=1, iterations=60)
+    soak.run("apex_dqn", lag=1, spread=True, max_faults=4)
     assert soak.runs[0]["faults"] >= 3

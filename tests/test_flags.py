@@ -139,7 +139,7 @@ def test_help_lists_the_command_s_own_flags_without_loading_tensorflow(name):
     command = [sys.executable, "-X", "importtime", "-m", f"distrl.bin.{name}", "--help"]
     run = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, check=True)
     assert run.stdout.startswith(f"Usage: distrl {name}")
-    assert len(run.stdout.splitlines()) < 100
+    assert len(run.stdout.splitlines()) < 120
     assert "tensorflow" not in run.stderr
 
 

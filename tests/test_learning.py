@@ -4,6 +4,8 @@ import pytest
 
 from tests.in_process import Run
 
+pytestmark = pytest.mark.slow
+
 CUE = "tests.sample_tasks:Cue"
 SPACES = [
     ("box", "box"),

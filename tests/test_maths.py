@@ -176,6 +176,7 @@ def test_optimizers_agree_with_keras(name, max_norm):
     np.testing.assert_allclose(ours, theirs, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_soap_fits_correlated_inputs_that_hold_adam_back():
     rng = np.random.default_rng(0)
     mixing = np.linalg.qr(rng.normal(size=(8, 8)))[0] * np.logspace(0, -2, 8)

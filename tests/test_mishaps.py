@@ -41,7 +41,7 @@ def test_a_hang_up_saves_and_exports_though_an_evaluation_is_under_way(distrl):
     run.signal(signal.SIGHUP)
     run.wait(129)
     assert saved_steps(distrl.root) == distrl.lines()[-1]["env_steps"]
-    assert f"Exported policies/greedy_policy at {saved_steps(distrl.root)} env" in (
+    assert f"Exported policies/greedy_policy at {saved_steps(distrl.root)} steps" in (
         (distrl.root / "logs/evaluator.log").read_text()
     )
     assert not (distrl.root / "learner.lease").exists()

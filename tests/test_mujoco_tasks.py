@@ -32,6 +32,7 @@ def make(name, count, kwargs=None):
     return task.make(range(count), lambda: None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "kwargs"), [(name, {}) for name in NAMES] + OPTIONS)
 def test_observations_rewards_and_episode_ends_match_gymnasium(name, kwargs):
     assert_matches_gymnasium(name, kwargs)

@@ -43,6 +43,7 @@ def run(request):
     return run
 
 
+@pytest.mark.slow
 def test_training_sees_what_the_actor_saw_and_values_what_followed_a_cut(run):
     model, batch = run.algorithm.model, tf.nest.map_structure(tf.constant, run.collect())
     subsequences, final_value = tf.function(model.read, autograph=False)(batch)
@@ -62,6 +63,7 @@ def test_training_sees_what_the_actor_saw_and_values_what_followed_a_cut(run):
         state = cleared(state, now.truncated)
 
 
+@pytest.mark.slow
 def test_an_export_takes_raw_observations_and_acts_as_the_policy_does(run, tmp_path):
     folder, spaces = LocalFolder(str(tmp_path)), run.task.spaces
     Exporter(run.policy, spaces, None).export(folder, "policy", 0, 0, 0.0)
@@ -78,6 +80,7 @@ def test_an_export_takes_raw_observations_and_acts_as_the_policy_does(run, tmp_p
         first, reward = batch.truncated[t], batch.reward[t]
 
 
+@pytest.mark.slow
 def test_every_weight_has_a_name_of_its_own_and_is_trained(run):
     names = [name_of(variable) for variable in run.algorithm.variables]
     assert len(set(names)) == len(names)
@@ -156,6 +159,7 @@ def no_layer():
     return tf.identity
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("torso", "count"), [("Scale", 1), ("functional", 11)])
 def test_a_torso_s_weights_are_numbered_in_order_without_its_seeds(torso, count, tmp_path):
     run = Run(CUE, torso=f"tests.test_networks:{torso}")

@@ -52,6 +52,7 @@ def exported(run, path):
     return api.load_policy(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [[10, 2], ["X", "x"], ["0", "", (1, "a"), 0], ["a_b", "a/b"]])
 def test_an_export_takes_and_gives_the_environment_s_own_keys(keys, tmp_path):
     with Run("tests.odd_tasks:Labelled", env_kwargs={"keys": keys}) as run:

@@ -98,6 +98,7 @@ def bandit(tmp_path_factory):
         yield commands
 
 
+@pytest.mark.slow
 class TestASourceThatTakesNoEnvSteps:
     def test_it_trains_on_the_clock_of_train_steps(self, bandit):
         lines = bandit.lines()

@@ -59,12 +59,12 @@ def test_an_async_vector_env_works_in_commands_that_are_one_process(distrl):
     root, small = f"--root_dir={distrl.root}", ("--num_envs=2", "--collect_sequence_length=16")
     flags = (*small, "--minibatch_size=32", "--num_iterations=2", "--eval_episodes=2")
     commands = [
-        distrl.start("learner", root, task, *flags, f"--reverb_port={port}"),
-        distrl.start("actor", f"--replay_buffer_server_address=localhost:{port}"),
-        distrl.start("check", task),
+        distrl.start("learner", root, task, *flags, f"--reverb_port={port}", fresh=True),
+        distrl.start("actor", f"--replay_buffer_server_address=localhost:{port}", fresh=True),
+        distrl.start("check", task, fresh=True),
     ]
     commands[0].wait()
-    commands.append(distrl.start("eval", root))
+    commands.append(distrl.start("eval", root, fresh=True))
     assert "mean return" in commands[-1].wait().stdout and distrl.result["env_steps"] == 64
     for running in commands:
         running.wait()
@@ -95,7 +95,7 @@ def test_a_warm_start_takes_weights_and_normalizer_but_no_optimizer(distrl, fini
     flags = (*Commands.SMALL, "--env_name=Hopper-v5", f"--warmstart_path={finished_run.root}")
     distrl.start_train(*flags, "--actor_fc_layers=8").refused("another network", "policy/0/bias")
     distrl.start_train(*flags, "--activation=relu").refused("--activation is elu there")
-    distrl.train(*flags, "--num_iterations=1", "--learning_rate_schedule=0")
+    distrl.train(*flags, "--num_iterations=1", "--learning_rate_schedule=0", "--optimizer=soap")
     source, warm = newest(finished_run.root), newest(distrl.root)
     for name in ("policy/0/kernel", "policy/log_std", "value/1/kernel"):
         np.testing.assert_array_equal(warm.variables[name], source.variables[name])

@@ -116,6 +116,7 @@ def assert_same(found, expected):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("rows", [0, slice(None)], ids=["single", "batch"])
 def test_a_loaded_policy_acts_on_plain_numbers_as_the_actor_did(exports, name, rows):
@@ -156,6 +157,7 @@ def play_here(steps_by_path):
     return {path: play_export.play(path, steps) for path, steps in steps_by_path.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("play", [play_here, play_on_tensorflow_2_15])
 def test_tf_agents_own_loader_plays_greedy_and_collect_exports(exports, play, tmp_path):
     steps = {str(each.path): each.plain_steps() for each in exports.values()}
@@ -197,6 +199,7 @@ def test_an_export_has_the_specs_and_signatures_that_policy_saver_wrote(tmp_path
     assert names[0] == names[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("kind", FORMATS)
 def test_a_converted_model_acts_as_the_actor_did(exports, name, kind):
@@ -235,6 +238,7 @@ def test_a_format_whose_extra_is_missing_is_refused(distrl, kind, module):
     distrl.start("export", *flags, module="without").refused(f"needs the {kind} extra")
 
 
+@pytest.mark.slow
 def test_loading_needs_no_tf_agents_and_leaves_the_process_as_it_was():
     script = f"""
 import os, sys, tensorflow as tf, distrl

@@ -101,19 +101,26 @@ def test_each_epoch_is_a_permutation_of_its_own():
     assert len(np.unique(epochs, axis=0)) == 6
 
 
-def test_the_compiled_update_equals_plain_eager_steps():
-    ppo = make()
+def weights_after_eager_steps(ppo, epochs):
+    """`epochs` has the sample numbers [epoch, minibatch, 1, sample]."""
     batch, (objective,) = batch_from(ppo.policy), ppo.objectives
+    ppo.current = scheduled = ppo.scheduled(0)
     prepared, _ = ppo.prepare(tf.nest.map_structure(tf.constant, batch))
-    for epoch in Update(make(), None, batch).randomness(0)[0]:
+    for epoch in epochs:
         samples = ppo.samples(prepared, None)
         for (indices,) in epoch:
             minibatch = tf.nest.map_structure(lambda x, i=indices: tf.gather(x, i), samples)
             with tf.GradientTape() as tape:
-                loss, _ = ppo.loss(minibatch, ppo.scheduled(0))
+                loss, _ = ppo.loss(minibatch, scheduled)
             gradients = tape.gradient(loss, objective.optimizer.targets)
-            objective.optimizer.apply(gradients, ppo.scheduled(0)["learning_rate"])
-    expected = np.concatenate([variable.numpy().ravel() for variable in ppo.network_variables])
+            objective.optimizer.apply(gradients, scheduled["learning_rate"])
+    return np.concatenate([variable.numpy().ravel() for variable in ppo.network_variables])
+
+
+@pytest.mark.slow
+def test_the_compiled_update_equals_plain_eager_steps():
+    epochs = Update(make(), None, empty_sequence(SPACES, (), 16, 4)).randomness(0)[0]
+    expected = weights_after_eager_steps(make(), epochs)
     np.testing.assert_allclose(weights_after_one_iteration(make()), expected, atol=1e-4)
 
 
@@ -124,8 +131,12 @@ def test_the_learning_rate_decays_linearly():
     )
 
 
+@pytest.mark.slow
 def test_every_setting_of_the_update_changes_it():
-    base = {"learning_rate": 0.01}
+    base, epochs = (
+        {"learning_rate": 0.01, "optimizer": "adam"},
+        [np.arange(64).reshape(4, 1, 16)] * 2,
+    )
     changes = [
         {},
         {"importance_ratio_clipping": 0},
@@ -141,28 +152,31 @@ def test_every_setting_of_the_update_changes_it():
         {"recompute_advantages": False},
         {"clip_schedule": "0.01"},
     ]
-    results = np.array([weights_after_one_iteration(make(**base | each)) for each in changes])
+    results = np.array([weights_after_eager_steps(make(**base | each), epochs) for each in changes])
     distances = np.abs(results[:, None] - results[None]).max(axis=-1)
     assert (distances + np.eye(len(changes)) > 1e-3).all()
 
 
+@pytest.mark.slow
 def test_a_scheduled_discount_acts_as_the_plain_one_of_that_moment():
     scheduled = weights_after_one_iteration(make(discount_schedule="linear(0.5, 1)"))
     plain = weights_after_one_iteration(make(discount_factor=0.5))
     np.testing.assert_allclose(scheduled, plain, atol=1e-5)
 
 
-def replica_report(count, network):
+def replica_report(count, own):
     """Runs in a process of its own, since devices can be set up only once."""
     from distrl.launch.devices import open_devices
 
     settings = {"strategy": "mirrored", "num_replicas": count}
     strategy = open_devices(contextlib.ExitStack(), resolve.from_dict(SMALL | settings)).strategy
     with strategy.scope():
-        ppo = make(network=network, train_sequence_length=4, discount_schedule="0.99")
-    weights = weights_after_one_iteration(ppo, strategy)
+        ppo = make(**own, discount_schedule="0.99")
+    update = Update(ppo, strategy, batch := batch_from(ppo.policy))
+    update(batch, 0, 0)
+    weights = np.concatenate([np.ravel(variable) for variable in ppo.network_variables])
     copies = [strategy.experimental_local_results(variable) for variable in ppo.variables]
-    graph = Update(ppo, strategy, batch_from(ppo.policy)).program.graph
+    graph = update.program.graph
     definition = graph.as_graph_def(add_shapes=True)
     nodes = [*definition.node, *(n for f in definition.library.function for n in f.node_def)]
     shapes = [shape for node in nodes for shape in node.attr["_output_shapes"].list.shape]
@@ -178,13 +192,16 @@ def replica_report(count, network):
     print(json.dumps(report))
 
 
-@pytest.mark.parametrize(("count", "network"), [(1, "mlp"), (2, "lstm"), (8, "mlp")])
-def test_replicas_make_the_same_update_from_operations_that_a_tpu_has(count, network):
-    code = f"from tests.test_ppo import replica_report; replica_report({count}, {network!r})"
+@pytest.mark.parametrize(
+    ("count", "network", "optimizer"), [(1, "mlp", "soap"), (2, "lstm", "adam"), (4, "mlp", "adam")]
+)
+def test_replicas_make_the_same_update_from_operations_that_a_tpu_has(count, network, optimizer):
+    own = {"network": network, "optimizer": optimizer, "train_sequence_length": 4}
+    code = f"from tests.test_ppo import replica_report; replica_report({count}, {own})"
     run = subprocess.run([sys.executable, "-c", code], cwd=REPOSITORY, capture_output=True)
     assert run.returncode == 0, run.stderr.decode()
     report = json.loads(run.stdout)
-    expected = weights_after_one_iteration(make(network=network, train_sequence_length=4))
+    expected = weights_after_one_iteration(make(**own))
     np.testing.assert_allclose(report["weights"], expected, atol=2e-5)
     assert report["copies"] == count and report["copies_agree"]
     assert report["static"] and set(report["types"]) <= {

@@ -10,7 +10,6 @@ from distrl.config import settings
 from distrl.envs.robots.mujoco_tasks import TASKS
 from distrl.errors import FatalError
 from distrl.launch import preflight
-from distrl.storage import records
 from distrl.storage.files import open_folder
 from tests.commands import REPOSITORY
 from tests.test_flags import parse
@@ -149,7 +148,7 @@ def test_an_error_names_the_preset_only_if_that_is_to_blame(flags, words):
 
 def test_a_run_keeps_its_settings_when_the_preset_changes(tmp_path, monkeypatch):
     folder, given = open_folder(str(tmp_path)), {"env_name": "Hopper-v5"}
-    records.save_run(folder, run := preflight.resolve_run(folder, given))
+    (run := preflight.resolve_run(folder, given)).save(folder)
     monkeypatch.setitem(presets.PRESETS, "hopper", {"num_epochs": 99})
     assert preflight.resolve_run(folder, given).config.to_dict() == run.config.to_dict()
 

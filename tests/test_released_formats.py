@@ -59,6 +59,7 @@ def test_the_command_reports_on_all_stored_runs(distrl):
     assert "InvertedPendulum-v5" in said and "CartPole-v1" in said
 
 
+@pytest.mark.slow
 def test_stored_exports_act_as_they_do_on_tensorflow_2_15():
     steps = [
         {"first": index == 0, "reward": 0, "observation": [observation.tolist()]}
@@ -70,6 +71,7 @@ def test_stored_exports_act_as_they_do_on_tensorflow_2_15():
         np.testing.assert_allclose(actions_of(path), expected, rtol=1e-5, atol=1e-6, err_msg=path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stored", RUNS, ids=lambda path: path.name)
 @pytest.mark.parametrize("kind", FORMATS)
 def test_a_stored_export_converts(stored, kind):

@@ -4,7 +4,7 @@ import pytest
 
 from distrl.errors import FatalError
 from distrl.launch import preflight
-from distrl.storage import checkpoints, records
+from distrl.storage import checkpoints
 from distrl.storage.files import LocalFolder
 from tests.in_process import Run
 
@@ -15,7 +15,7 @@ def resume(tmp_path):
 
     def resume(**given):
         run = preflight.resolve_run(folder := LocalFolder(str(tmp_path / "run")), given)
-        records.save_run(folder, run)
+        run.save(folder)
         return run.config
 
     return resume

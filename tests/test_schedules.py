@@ -27,6 +27,7 @@ def test_a_bad_schedule_is_refused(text):
         Schedule.parse(text, 1000, "clip_schedule")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [1e-4, 3e-2])
 def test_an_adapted_rate_finds_the_target_divergence_from_either_side(rate):
     run = Run("Pendulum-v1", learning_rate=rate, target_kl=0.005, num_envs=8, minibatch_size=64)

@@ -13,6 +13,8 @@ from distrl.replay import installation
 from distrl.replay.security import ports
 from tests.commands import Commands, wait_for
 
+pytestmark = pytest.mark.slow
+
 QUICK = (*Commands.HOPPER, "--num_iterations=1", "--eval_interval=0")
 
 

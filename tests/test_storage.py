@@ -30,7 +30,7 @@ def progress(iteration):
         observations=Moments.of(np.arange(6.0).reshape(3, 2)),
         recent_episodes=np.ones((3, 3)),
         recent_info={"is_success": np.ones(3)},
-        fixed_settings={"seed": "1"},
+        fixed_settings={"seed": "1", "num_envs": "2"},
         platform="here",
         iteration=iteration,
         env_steps=10 * iteration,
@@ -132,6 +132,7 @@ def test_a_lease_that_a_successor_has_given_back_is_still_lost(folder):
             held.verify()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", [b"{}", b'{"token": "t", "ho', b""])
 def test_a_damaged_lease_is_free_only_once_it_has_stopped_changing(folder, monkeypatch, text):
     monkeypatch.setattr(lease, "EXPIRY_SECS", 0.6)

@@ -15,6 +15,8 @@ import pytest
 
 from tests import fake_gcloud
 
+pytestmark = pytest.mark.slow
+
 LAUNCHER = Path(__file__).parents[1] / "experiments/tpu_vm"
 LOCK = set((Path(__file__).parents[1] / "requirements/python3.13.txt").read_text().split())
 FLAGS = ["--zone=fake-zone", "--root_dir=gs://fake/run", "--poll_secs=0.05"]

@@ -38,9 +38,9 @@ def test_the_console_says_what_matters_and_nothing_else(finished_run):
     first, reading, preset, *progress, summary, policy = lines
     assert reading == "Reading observation as 11 numbers, normalized."
     assert preset.startswith("Preset hopper, under your flags: --")
-    assert all(word in first for word in ("CPU", "mujoco.batch", "batch 128", "19,200 steps"))
+    assert all(word in first for word in ("CPU", "mujoco.batch", "batch 128", "7,680 steps"))
     assert all(re.match(r" *\d+% [\d,]+ steps  return", line) for line in progress)
-    assert summary.startswith("Finished: 19,200 steps")
+    assert summary.startswith("Finished: 7,680 steps")
     assert policy == f"Policy: {finished_run.root}/policies/greedy_policy"
     assert finished_run.first.stderr == ""
     assert sorted(os.listdir(finished_run.folder))[-1] == "run"
@@ -50,13 +50,13 @@ def test_the_console_says_what_matters_and_nothing_else(finished_run):
 def test_the_run_folder_has_every_record(finished_run):
     lines, result = finished_run.lines(), finished_run.result
     counts = [(line["iteration"], line["env_steps"], line["train_steps"]) for line in lines]
-    assert counts == [(i, 128 * i, 8 * i) for i in range(1, 151)]
+    assert counts == [(i, 128 * i, 8 * i) for i in range(1, 61)]
     assert lines[-1]["train_return"] > 2 * next(
         x["train_return"] for x in lines if x["train_return"]
     )
     evaluations = finished_run.lines("eval.jsonl")
-    assert [line["train_steps"] for line in evaluations] == [0, 400, 800, 1200]
-    assert (result["env_steps"], result["eval_return"]) == (19_200, evaluations[-1]["eval_return"])
+    assert [line["train_steps"] for line in evaluations] == [0, 160, 320, 480]
+    assert (result["env_steps"], result["eval_return"]) == (7_680, evaluations[-1]["eval_return"])
     assert json.loads((finished_run.root / "config.json").read_text())["env_name"] == "Hopper-v5"
     roles = {"train", "replay", "learner", "actor-0", "actor-1", "evaluator"}
     assert {log.stem for log in (finished_run.root / "logs").iterdir()} == roles
@@ -65,7 +65,7 @@ def test_the_run_folder_has_every_record(finished_run):
     wanted = {"train_return", "train_episode_length", "policy_loss", "value_loss", "kl"}
     wanted |= {"clip_fraction", "explained_variance", "policy_lag", "wait_secs", "compute_secs"}
     assert wanted <= set(train.Tags()["scalars"]) and not train.Tags()["histograms"]
-    assert [point.step for point in train.Scalars("kl")] == [128, *range(3200, 19_201, 3200)]
+    assert [point.step for point in train.Scalars("kl")] == [128, 3200, 6400, 7680]
     assert len(events(finished_run.root / "eval").Scalars("eval_return")) == 4
 
 
@@ -85,14 +85,14 @@ def test_the_normalizer_counts_each_real_step_once(distrl):
 def test_the_weights_do_not_depend_on_the_number_of_actors(distrl, finished_run, actors):
     distrl.train(*HOPPER, f"--num_actors={actors}")
     distrl.assert_same_as(finished_run)
-    assert list(distrl.result["shard_rounds_by_actor"].values()) == [600 // actors] * actors
+    assert list(distrl.result["shard_rounds_by_actor"].values()) == [240 // actors] * actors
 
 
 def test_gymnasium_environments_repeat_too_and_the_seed_matters(distrl):
     hashes = []
     for number, flag in enumerate(["--num_actors=1", "--num_actors=3", "--seed=2"]):
         distrl.root = distrl.folder / f"run{number}"
-        distrl.train(*SMALL, "--env_name=CartPole-v1", "--num_iterations=10", flag)
+        distrl.train(*SMALL, "--env_name=CartPole-v1", "--num_iterations=4", flag)
         hashes.append(distrl.result["weights_sha256"])
     assert hashes[0] == hashes[1] != hashes[2]
 
@@ -127,7 +127,7 @@ def test_exports_load_without_distrl_and_act_as_the_trained_policy(finished_run)
         x += weights[f"policy/{layer}/bias"]
     np.testing.assert_allclose(greedy["actions"], [x.clip(-1, 1)] * 200, atol=1e-5)
     assert np.abs(collect["actions"]).max() == 1 and np.std(collect["actions"], axis=0).max() > 0.1
-    assert greedy["train_step"] == collect["train_step"] == 1200
+    assert greedy["train_step"] == collect["train_step"] == 480
     top = max(finished_run.lines("eval.jsonl"), key=lambda line: line["eval_return"])
     assert (best["train_step"], best["return"]) == (top["train_steps"], top["eval_return"])
     digest = hashlib.sha256(b"".join(weights[name].tobytes() for name in sorted(weights)))
@@ -150,7 +150,7 @@ def test_two_replicas_train_as_one_does(distrl):
     weights = []
     for flags in [(), ("--strategy=mirrored", "--num_replicas=2")]:
         distrl.root = distrl.folder / f"run{len(flags)}"
-        distrl.train(*sample("Counter"), "--num_iterations=3", "--optimizer=adam", *flags)
+        distrl.train(*sample("Counter"), "--num_iterations=3", "--eval_interval=0", *flags)
         weights.append(checkpoints.load_newest(open_folder(str(distrl.root))).policy)
     for name, expected in weights[0].items():
         np.testing.assert_allclose(weights[1][name], expected, rtol=1e-3, atol=1e-4)
@@ -158,7 +158,7 @@ def test_two_replicas_train_as_one_does(distrl):
 
 def test_signals_checkpoint_and_stop_everything_and_resuming_is_exact(distrl, finished_run):
     flags = HOPPER
-    for number, iteration in [(signal.SIGINT, 10), (signal.SIGTERM, 60)]:
+    for number, iteration in [(signal.SIGINT, 5), (signal.SIGTERM, 20)]:
         run = distrl.start_train(*flags)
         distrl.reaches(iteration)
         children = run.children()
@@ -188,19 +188,19 @@ def test_raising_the_budget_continues_and_keeps_what_was_there(distrl, finished_
     distrl.start_train("--num_iterations=3").refused("--num_iterations is below")
     saved = (distrl.root / "config.json").read_text()
     (distrl.root / "config.json").write_text(saved.replace('"seed": 1', '"seed": 2'))
-    distrl.start_train("--num_iterations=200").refused("--seed cannot change")
+    distrl.start_train("--num_iterations=80").refused("--seed cannot change")
     (distrl.root / "config.json").write_text(saved)
 
-    run = distrl.train("--total_env_steps=25600", "--checkpoints_at=20000")
+    run = distrl.train("--total_env_steps=10240", "--checkpoints_at=8000")
     rate = json.loads(saved)["learning_rate"] / 4
-    assert f"learning rate is now {rate:.3g}" in run.stdout and "25,600 steps" in run.stdout
-    assert len(distrl.lines()) == 200 and all(note.read_text() == "mine" for note in notes)
-    earlier = distrl.root / "finished/19200"
+    assert f"learning rate is now {rate:.3g}" in run.stdout and "10,240 steps" in run.stdout
+    assert len(distrl.lines()) == 80 and all(note.read_text() == "mine" for note in notes)
+    earlier = distrl.root / "finished/7680"
     assert json.loads((earlier / "result.json").read_text()) == finished_run.result
     index = "policies/greedy_policy/variables/variables.index"
     assert (earlier / index).read_bytes() == (finished_run.root / index).read_bytes()
     assert (earlier / index).read_bytes() != (distrl.root / index).read_bytes()
-    assert (distrl.root / "checkpoints/kept/distrl-000000020096.npz").exists()
+    assert (distrl.root / "checkpoints/kept/distrl-000000008064.npz").exists()
 
 
 def test_mistakes_are_refused_before_a_run_is_started(distrl):
@@ -279,7 +279,15 @@ def test_only_the_learner_may_open_an_accelerator(distrl, monkeypatch):
 
 def test_a_terminal_gets_a_progress_bar(distrl):
     master, terminal = pty.openpty()
-    command = [sys.executable, "-m", "distrl", "train", f"--root_dir={distrl.root}", *HOPPER]
+    command = [
+        sys.executable,
+        "-m",
+        "distrl",
+        "train",
+        f"--root_dir={distrl.root}",
+        *sample("Choice"),
+        "--num_iterations=30",
+    ]
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
     with psutil.Popen(command, stdout=terminal, cwd=REPOSITORY, env=environment) as process:
         shown, deadline = b"", time.monotonic() + 120

@@ -34,6 +34,7 @@ def weights_after(iterations, algorithm, **env_kwargs):
     return {name: last[name] - first[name] for name in last if name.endswith("kernel")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["ppo", "pg", "impala", "awr", "dqn", "c51", "sac", "td3"])
 def test_every_family_makes_the_same_updates_in_any_units(algorithm):
     rng = np.random.default_rng(list(algorithm.encode()))
@@ -71,6 +72,7 @@ def test_a_reading_that_changes_only_between_episodes_keeps_its_changes():
         assert len(np.unique(run.episodes.observation[0][:, 0])) > 10
 
 
+@pytest.mark.slow
 def test_an_export_keeps_the_precision_that_training_had(tmp_path):
     odd = {"unit": 1e-3, "zero": 4e7, "lever": [1e9, 1e9 + 1]}
     with Run("tests.odd_tasks:Doors", env_kwargs=odd, use_previous_action=True) as run:
@@ -89,6 +91,7 @@ def test_an_export_keeps_the_precision_that_training_had(tmp_path):
         Portable(LoadedPolicy(folder, ""), None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("picture", "words"),
     [
