@@ -30,6 +30,12 @@ def pytest_collection_finish():
     gc.freeze()  # Spares every later collection a search through TensorFlow's modules.
 
 
+def pytest_runtest_logfinish():
+    """TensorFlow keeps parts of every graph, and searching them would slow all later tests."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def state_folder(tmp_path_factory):
     """Keeps the code that tests name out of the user's own record."""

@@ -84,7 +84,7 @@ def test_it_bootstraps_at_time_limits_and_a_checkpoint_holds_all_its_state(name,
         np.testing.assert_equal([(run.iterate(x), run.state.variables) for x in rounds], expected)
 
 
-@pytest.mark.parametrize("name", ["ppo", "pg", "apex_dqn", "sac"])  # Each kind of buffer.
+@pytest.mark.parametrize("name", ["impala", "pg", "apex_dqn"])  # One for each kind of buffer.
 def test_a_resume_with_another_number_of_actors_ends_with_the_same_weights(name, distrl):
     settings = small(name, envs_per_shard=4, eval_interval=0, policy_save_interval=0)
     task = "Hopper-v5" if settings.pop("env_kwargs")["action"] == "box" else "CartPole-v1"

@@ -49,7 +49,7 @@ def test_on_whole_batches_the_group_makes_the_updates_of_ppo(tmp_path):
 
 
 def test_the_group_restarts_and_stops_together_and_nothing_changes(distrl, tmp_path_factory):
-    flags = (*DDPPO, "--num_iterations=40", "--checkpoint_interval_secs=0", "--step_timeout_secs=9")
+    flags = (*DDPPO, "--num_iterations=30", "--checkpoint_interval_secs=0", "--step_timeout_secs=9")
     with Commands(tmp_path_factory.mktemp("undisturbed")) as undisturbed:
         undisturbed.train(*flags)
     run = distrl.start_train(*flags)

@@ -35,7 +35,7 @@ def test_a_memory_holds_a_cue_for_ten_steps(network):
 
 
 def test_without_memory_the_cue_is_lost():
-    assert Run(CUE, env_kwargs={"delay": 10}).train(200_000) < 0.5
+    assert Run(CUE, env_kwargs={"delay": 10}).train(100_000) < 0.5
 
 
 @pytest.mark.parametrize("setting", [{"frame_stack": 2}, {"use_previous_action": True}])

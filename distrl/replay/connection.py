@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 _SILENCE_SECS = 5.0
 _TICK_SECS = 0.05
+_QUIET_SECS = 8.0  # A server on a busy machine can take this long to start, so no warning is due.
 
 
 class Connection:
@@ -122,7 +123,7 @@ class Connection:
                 f"Gave up on the replay server at {self.address} after {self._timeout_secs:g} s "
                 f"(--connect_timeout_secs): {self._problem}."
             )
-        if waited > 3 and now > self._reminded:
+        if waited > _QUIET_SECS and now > self._reminded:
             self._reminded = now + 30
             logger.warning("Waiting for the replay server at %s: %s.", self.address, self._problem)
 
