@@ -5,10 +5,13 @@ exports_files(
     visibility = ["//distrl/bin:__pkg__"],
 )
 
-# What importing any layer runs first.
+# What every layer needs.
 py_library(
     name = "init",
-    srcs = ["__init__.py"],
+    srcs = [
+        "__init__.py",
+        "errors.py",
+    ],
     visibility = [":__subpackages__"],
 )
 

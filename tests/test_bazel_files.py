@@ -60,3 +60,8 @@ def test_a_layer_depends_on_exactly_what_it_imports_and_may_see(layer):
 
 def test_every_command_has_a_binary():
     assert targets("bin").keys() == {"bin", "distrl", *COMMANDS}
+
+
+def test_every_top_level_module_is_in_a_target():
+    build = (PACKAGE / "BUILD").read_text()
+    assert [path.name for path in PACKAGE.glob("*.py") if f'"{path.name}"' not in build] == []
