@@ -23,7 +23,7 @@ def from_dict(values: Values) -> Config:
     spec = registry.spec_for(values)
     declared = registry.settings_for(spec)
     if unknown := values.keys() - declared.keys() - registry.SETTINGS.keys():
-        raise FatalError(f"Unknown settings: {', '.join(sorted(unknown))}.")
+        raise FatalError(f"Unknown settings: {', '.join(sorted(unknown))}. Remove or rename them.")
     for name in sorted(values.keys() - declared.keys()):
         specs = registry.ALGORITHMS.values()
         owners = [other.name for other in specs if name in registry.settings_for(other)]
