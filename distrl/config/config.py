@@ -277,8 +277,11 @@ class Config:
 
         A fraction of an update is carried over to later iterations.
         """
-        rate = self._samples_per_round / self.update_size
-        return int((iteration + 1) * rate) - int(iteration * rate)
+        return self._updates_in(iteration + 1) - self._updates_in(iteration)
+
+    def _updates_in(self, rounds: int) -> int:
+        """Returns the number of updates that the first `rounds` rounds earn, rounded down."""
+        return int(rounds * (self._samples_per_round / self.update_size))
 
     @property
     def _samples_per_round(self) -> float:
@@ -339,8 +342,7 @@ class Config:
             return self.final_env_steps
         warmup = min(self.data.warmup_steps, self.buffer_capacity * self.collect_sequence_length)
         idle_rounds = max(-(-warmup // self.batch_size) - 1, 0)
-        rate = self._samples_per_round / self.update_size
-        updates = int(self.final_iteration * rate) - int(idle_rounds * rate)
+        updates = self._updates_in(self.final_iteration) - self._updates_in(idle_rounds)
         return max(updates * self.learning.epochs * self.update_size // self.minibatch_size, 1)
 
     def policy_version_for(self, round_number: int) -> int:

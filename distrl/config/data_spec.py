@@ -21,6 +21,11 @@ class DataSpec(NamedTuple):
     importance_exponent: float = 0.0  # Beta of prioritized replay, for the importance weights.
 
     @property
+    def from_actors(self) -> bool:
+        """Whether actors collect the data."""
+        return self.source == ACTORS
+
+    @property
     def clock(self) -> ClockUnit:
         """The unit of schedules, checkpoints and plots: env steps with actors, or train steps."""
-        return "env_steps" if self.source == ACTORS else "train_steps"
+        return "env_steps" if self.from_actors else "train_steps"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from distrl.config import settings
-from distrl.config.data_spec import ACTORS, DataSpec
+from distrl.config.data_spec import DataSpec
 from distrl.config.settings import setting
 from distrl.errors import FatalError
 
@@ -66,7 +66,7 @@ class LearningConfig:
 
     def idle_settings(self, config: "Config") -> Iterator[tuple[str, str]]:
         """Yields each setting that has no effect in `config`, with the flag that it would need."""
-        if config.data.source != ACTORS:
+        if not config.data.from_actors:
             for name in ("stop_at_return", "num_actors"):
                 yield name, "an algorithm whose data comes from actors"
         for plain, schedule in settings.schedules_of(self).items():

@@ -18,7 +18,6 @@ from distrl.cluster.worker_registry import WorkerRegistry
 from distrl.config import settings
 from distrl.config.cluster_config import ClusterConfig
 from distrl.config.config import Config
-from distrl.config.data_spec import ACTORS
 from distrl.core.algorithm import Algorithm
 from distrl.core.environment import Task
 from distrl.core.sequence_batch import empty_sequence
@@ -122,7 +121,7 @@ def learner(
     example = buffer.round_example
     writer = stack.enter_context(RunWriter(folder, lease, config, train_state, callbacks, example))
     train_state = buffer.restore(train_state, writer.replay_log.load())
-    if config.data.source == ACTORS:
+    if config.data.from_actors:
         waiting = (cluster.connect_timeout_secs, expected_actors)
         source: Source = ActorSource(algorithm, task, train_state, connection, registry, *waiting)
     else:
@@ -203,7 +202,7 @@ def _print_overview(config: Config, devices: Devices, task: Task) -> None:
         f"{config.env.env_name}: learning on {devices.description}, simulating with "
         f"{task.simulator}, batch {config.batch_size:,} ({config.num_envs} x "
         f"{config.collect_sequence_length} steps), minibatch {config.minibatch_size:,}, "
-        f"{config.budget:,} {'train steps' if config.data.source != ACTORS else 'steps'} in all."
+        f"{config.budget:,} {'steps' if config.data.from_actors else 'train steps'} in all."
     )
     console.say(tasks.describe_reading(task, config))
     if config.preset:

@@ -13,7 +13,6 @@ from distrl.cluster import learner_group
 from distrl.cluster.replay_spec import ReplaySpec, all_tables, queues
 from distrl.config.cluster_config import ClusterConfig
 from distrl.config.config import MAX_ACTORS, Config
-from distrl.config.data_spec import ACTORS
 from distrl.launch import preflight, replay, runtime
 from distrl.learner.callbacks import Callbacks
 from distrl.monitoring import logs
@@ -155,7 +154,7 @@ def _learners(config: Config, chief: "_Learner", reverb_port: int | None) -> lis
 
 
 def _num_actors(config: Config) -> int:
-    if config.data.source != ACTORS:
+    if not config.data.from_actors:
         return 0
     if config.num_actors is None:
         cores = len(os.sched_getaffinity(0))

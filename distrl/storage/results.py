@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from distrl.config.config import Config
-from distrl.config.data_spec import ACTORS
 from distrl.errors import FatalError
 from distrl.storage import records
 from distrl.storage.files import Folder
@@ -57,11 +56,7 @@ def require_within_budget(iteration: int, config: Config) -> None:
         flag = "num_iterations" if config.num_iterations else "total_env_steps"
         raise FatalError(
             f"--{flag} is below what this run has done: {iteration} iterations"
-            + (
-                f", {iteration * config.batch_size} env steps."
-                if config.data.source == ACTORS
-                else "."
-            )
+            + (f", {iteration * config.batch_size} env steps." if config.data.from_actors else ".")
         )
 
 
